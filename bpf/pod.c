@@ -1,0 +1,124 @@
+/* The two tc hooks on the node's end of each pod's veth. */
+#include "conntrack.h"
+#include "policy.h"
+
+#define ETHERTYPE_IP 0x0800
+#define ETHERTYPE_ARP 0x0806
+
+/* Only the node's own processes are `host`. Traffic that it forwards under its own address has been
+ * masqueraded, and must not gain the node's right to reach every pod. */
+INLINE u32 identity_seen(struct __sk_buff *skb, enum direction direction, struct endpoint *self,
+                         struct peer *peer)
+{
+    if (peer->identity != ID_REMOTE_NODE || peer->node != self->node)
+        return peer->identity;
+    return direction == INGRESS && skb->ingress_ifindex ? ID_WORLD : ID_HOST;
+}
+
+/* 0 to let the packet pass, or the reason to drop it. `news` says how to report one that passes. */
+INLINE enum reason inspect(struct __sk_buff *skb, enum direction direction, struct event *event,
+                           bool auditing, enum event_kind *news)
+{
+    struct packet *packet = &event->packet;
+    u32 index = event->ifindex;
+
+    if (skb->protocol != bpf_htons(ETHERTYPE_IP))
+        return UNSUPPORTED_L3_PROTOCOL;
+    if (!parse(IN_SKB, skb, ETH_HEADER, false, packet))
+        return INVALID_PACKET;
+
+    struct endpoint *self = endpoints.lookup(&index);
+    if (!self)
+        return ENDPOINT_NOT_READY;
+    u32 identity = event->identity = self->identity;
+    /* The set is read before the peer's identity: the agent writes them in the opposite order. */
+    struct subject *subject = subjects.lookup(&identity);
+    if (!subject)
+        return ENDPOINT_NOT_READY;
+    u32 set = subject->sets[direction];
+
+    struct peer peer;
+    identify(direction == INGRESS ? packet->saddr : packet->daddr, &peer);
+    event->peer_identity = identity_seen(skb, direction, self, &peer);
+    if (direction == EGRESS && packet->saddr != self->address)
+        return INVALID_SOURCE_IP;
+
+    u64 now = bpf_ktime_get_ns();
+    bool later = packet->fragment & LATER_FRAGMENT;
+    if (later && !borrow_ports(index, direction, packet, now))
+        return FRAGMENT_NOT_FOUND;
+    if (!later && packet->fragment & MORE_FRAGMENTS)
+        remember_ports(index, direction, packet, now);
+
+    if (is_icmp_error(packet) && parse(IN_SKB, skb, ETH_HEADER + packet->header + 8, true, &event->related) &&
+        is_related(index, direction, packet, &event->related, &peer, now)) {
+        *news = EVENT_TRACE;
+        return 0;
+    }
+
+    struct connection_key key;
+    set_key(&key, index, direction, packet);
+    struct connection *connection =
+        can_be_reply(packet) ? find_connection(&key, !direction, peer.endpoint, now) : NULL;
+    if (connection) {
+        event->flags = IS_REPLY;
+        if (advance(connection, packet, true, now) || packet->protocol == PROTO_ICMP)
+            *news = EVENT_TRACE;
+        return 0;
+    }
+
+    /* Every forward packet is judged, so that revoking a rule cuts its connections. */
+    bool exempt = !set || (direction == INGRESS && event->peer_identity == ID_HOST);
+    enum reason denial = exempt ? 0 : judge(set, event);
+    connection = find_connection(&key, direction, peer.endpoint, now);
+    if (denial && !auditing) {
+        if (connection && can_open(packet))
+            conntrack.delete(&key);
+        return denial;
+    }
+    event->reason = denial;
+    if (connection && can_open(packet) && !(is_syn(packet) && connection->state)) {
+        if (advance(connection, packet, false, now) || packet->protocol == PROTO_ICMP)
+            *news = EVENT_TRACE;
+        return 0;
+    }
+    struct connection opened = {now + LIFETIME_OTHER, peer.endpoint};
+    if (can_open(packet))
+        conntrack.update(&key, &opened);
+    *news = denial ? EVENT_AUDIT : exempt ? EVENT_TRACE : EVENT_VERDICT;
+    return 0;
+}
+
+INLINE int handle(struct __sk_buff *skb, enum direction direction)
+{
+    struct event event = {};
+    struct settings *lab = get_settings();
+
+    /* ARP stays on this link, whose only other end is the node. */
+    if (!lab || skb->protocol == bpf_htons(ETHERTYPE_ARP))
+        return PASS;
+    event.ifindex = skb->ifindex;
+    event.direction = direction;
+
+    enum event_kind news = EVENT_DROP;
+    enum reason reason = inspect(skb, direction, &event, lab->policy_mode == MODE_AUDIT, &news);
+    if (reason && lab->policy_mode == MODE_NONE)
+        return PASS;
+    if (reason)
+        event.reason = reason;
+    /* A packet between pods passes two hooks. Without a verdict to tell, one report is enough. */
+    bool told_at_the_receiver = news == EVENT_TRACE && direction == EGRESS && is_pod(event.peer_identity);
+    if (reason || (news != EVENT_DROP && !told_at_the_receiver))
+        report(&event, news);
+    return reason ? DROP : PASS;
+}
+
+int from_pod(struct __sk_buff *skb)
+{
+    return handle(skb, EGRESS);
+}
+
+int to_pod(struct __sk_buff *skb)
+{
+    return handle(skb, INGRESS);
+}

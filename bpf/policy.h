@@ -1,0 +1,56 @@
+/* The verdict on a packet, from two longest-prefix lookups: for its peer's identity, and for any. */
+#include "events.h"
+
+/* An identity's policy is a set of entries for each direction. A changed policy is written under new
+ * set numbers, and takes effect in the one write that names them here. Set 0 allows everything. */
+struct subject {
+    u32 sets[2];
+};
+BPF_F_TABLE("hash", u32, struct subject, subjects, 65536, NO_PREALLOC);
+
+struct policy_key {
+    u32 length;
+    u32 set;
+    u32 identity; /* 0 for any */
+    u8 pad;
+    u8 protocol;
+    __be16 port; /* ICMP: the type */
+};
+struct policy_entry {
+    u64 rule;
+    u8 bits; /* how much of protocol and port the key fixes */
+    u8 deny;
+    u8 pad[6];
+};
+BPF_F_TABLE("lpm_trie", struct policy_key, struct policy_entry, policy, 1048576, NO_PREALLOC);
+
+/* Hubble's numbers. */
+enum match { MATCH_NONE, MATCH_L3, MATCH_L3_L4, MATCH_L4, MATCH_ALL, MATCH_L3_PROTO, MATCH_PROTO };
+
+/* 0 if allowed, or the reason. Notes the deciding rule in the event. */
+INLINE enum reason judge(u32 set, struct event *event)
+{
+    struct packet *packet = &event->packet;
+    u16 port = packet->protocol == PROTO_ICMP ? packet->l4.type : packet->l4.dport;
+    struct policy_key key = {96, set, event->peer_identity, 0, packet->protocol, bpf_htons(port)};
+    struct policy_entry exact = {}, any = {};
+
+    struct policy_entry *found = policy.lookup(&key);
+    if (found)
+        exact = *found;
+    key.identity = 0;
+    found = policy.lookup(&key);
+    if (found)
+        any = *found;
+
+    if (exact.rule && (exact.deny || (!any.deny && exact.bits >= any.bits))) {
+        event->rule = exact.rule;
+        event->match = exact.bits > 8 ? MATCH_L3_L4 : exact.bits ? MATCH_L3_PROTO : MATCH_L3;
+        return exact.deny ? POLICY_DENY : 0;
+    }
+    if (!any.rule)
+        return POLICY_DENIED;
+    event->rule = any.rule;
+    event->match = any.bits > 8 ? MATCH_L4 : any.bits ? MATCH_PROTO : MATCH_ALL;
+    return any.deny ? POLICY_DENY : 0;
+}

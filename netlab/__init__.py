@@ -1,0 +1,4 @@
+"""A Kubernetes network on one Linux machine."""
+
+__version__ = "0.1.0"
+__all__ = ["__version__"]

@@ -1,0 +1,1 @@
+"""The object store and the pipeline that every write passes."""

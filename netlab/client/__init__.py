@@ -1,0 +1,1 @@
+"""How components see the cluster: the Client interface, informers and work queues."""

@@ -1,0 +1,1 @@
+"""The scheduler and the controllers that turn workloads into pods and endpoints."""

@@ -1,0 +1,144 @@
+"""The maps' keys and values. Each has a twin in bpf/, and their sizes are compared when a map is opened.
+
+Addresses are packed, in network byte order.
+"""
+
+import enum
+import struct
+from typing import NamedTuple
+
+
+class Index(NamedTuple):
+    number: int
+
+
+class Wide(NamedTuple):
+    number: int
+
+
+class Settings(NamedTuple):
+    policy_mode: int
+    service_network: bytes
+    service_mask: bytes
+
+
+class Place(NamedTuple):
+    node: int
+    endpoint: int
+
+
+class Endpoint(NamedTuple):
+    address: bytes
+    identity: int
+    node: int
+
+
+class Prefix(NamedTuple):
+    length: int
+    address: bytes
+
+
+class Peer(NamedTuple):
+    identity: int
+    endpoint: int = 0
+    node: int = 0
+
+
+class Subject(NamedTuple):
+    ingress: int
+    egress: int
+
+
+class PolicyKey(NamedTuple):
+    length: int
+    set: int
+    identity: int
+    protocol: int
+    port: bytes
+
+
+POLICY_KEY_FIXED_BITS = 72  # set, identity and padding: always matched in full
+
+
+class PolicyEntry(NamedTuple):
+    rule: int
+    bits: int
+    deny: bool
+
+
+class ConnectionKey(NamedTuple):
+    endpoint: int
+    peer: bytes
+    port: int
+    peer_port: int
+    protocol: int
+    opened: int
+
+
+class Connection(NamedTuple):
+    expires: int
+    peer_endpoint: int
+    state: int
+
+
+ANSWERED, CLOSED = 1, 6
+
+
+class Frontend(NamedTuple):
+    address: bytes
+    port: int
+    protocol: int
+
+
+class Service(NamedTuple):
+    list: int
+    size: int
+
+
+class Slot(NamedTuple):
+    list: int
+    number: int
+
+
+class Backend(NamedTuple):
+    address: bytes
+    port: int
+
+
+class Flood(NamedTuple):
+    second: int
+    seen: int
+    unreported: int
+
+
+FORMATS: dict[type, struct.Struct] = {
+    record: struct.Struct("=" + layout)
+    for record, layout in {
+        Index: "I",
+        Wide: "Q",
+        Settings: "I4s4s",
+        Place: "II",
+        Endpoint: "4sII",
+        Prefix: "I4s",
+        Peer: "III",
+        Subject: "II",
+        PolicyKey: "IIIxB2s",
+        PolicyEntry: "QB?6x",
+        ConnectionKey: "I4sHHBBxx",
+        Connection: "QII",
+        Frontend: "4sHBx",
+        Service: "II",
+        Slot: "II",
+        Backend: "4sHxx",
+        Flood: "QQQ",
+    }.items()
+}
+
+POLICY_MODES = {"enforce": 0, "audit": 1, "none": 2}
+
+
+class Verdict(enum.IntEnum):
+    """What a tc program returns."""
+
+    PASS = 0
+    DROP = 2

@@ -1,0 +1,93 @@
+"""A lab's pinned maps, read and written as records."""
+
+import errno
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from netlab.datapath import layout
+from netlab.errors import NetlabError
+from netlab.kernel import bpf
+
+K = TypeVar("K", bound=tuple[Any, ...])
+V = TypeVar("V", bound=tuple[Any, ...])
+
+
+class Table(Generic[K, V]):
+    def __init__(self, pin: Path, key: type[K], value: type[V]) -> None:
+        self.name = pin.name
+        self.map = bpf.Map(bpf.open_pinned(pin))
+        self._key_of: Callable[..., K] = key
+        self._value_of: Callable[..., V] = value
+        self._key, self._value = layout.FORMATS[key], layout.FORMATS[value]
+        if (self._key.size, self._value.size) != (self.map.key_size, self.map.value_size):
+            raise NetlabError(f"map {self.name} was made by another version of netlab; resume with `netlab up`")
+
+    def get(self, key: K) -> V | None:
+        value = self.map.get(self._key.pack(*key))
+        return None if value is None else self._value_of(*self._value.unpack(value))
+
+    def put(self, key: K, value: V) -> None:
+        try:
+            self.map.put(self._key.pack(*key), self._value.pack(*value))
+        except OSError as error:
+            if error.errno in (errno.E2BIG, errno.ENOSPC):
+                raise NetlabError(f"BPF map {self.name} is full at {self.map.capacity:,} entries") from None
+            raise
+
+    def delete(self, key: K) -> None:
+        self.map.delete(self._key.pack(*key))
+
+    def read(self) -> dict[K, V]:
+        return {
+            self._key_of(*self._key.unpack(key)): self._value_of(*self._value.unpack(value))
+            for key, value in self.map.items().items()
+        }
+
+
+class Mirror(Generic[K, V]):
+    """A table that only its holder writes. Writes that would change nothing are skipped."""
+
+    def __init__(self, table: Table[K, V]) -> None:
+        self._table = table
+        self.held = table.read()
+
+    def put(self, key: K, value: V) -> None:
+        if self.held.get(key) != value:
+            self._table.put(key, value)
+            self.held[key] = value
+
+    def delete(self, key: K) -> None:
+        if key in self.held:
+            self._table.delete(key)
+            del self.held[key]
+
+
+class Maps:
+    def __init__(self, pins: Path) -> None:
+        self.pins = pins
+        folder = pins / "maps"
+        self.settings = Table(folder / "settings", layout.Index, layout.Settings)
+        self.places = Table(folder / "places", layout.Wide, layout.Place)
+        self.endpoints = Table(folder / "endpoints", layout.Index, layout.Endpoint)
+        self.ipcache = Table(folder / "ipcache", layout.Prefix, layout.Peer)
+        self.subjects = Table(folder / "subjects", layout.Index, layout.Subject)
+        self.policy = Table(folder / "policy", layout.PolicyKey, layout.PolicyEntry)
+        self.conntrack = Table(folder / "conntrack", layout.ConnectionKey, layout.Connection)
+        self.services = Table(folder / "services", layout.Frontend, layout.Service)
+        self.backends = Table(folder / "backends", layout.Slot, layout.Backend)
+        self.floods = Table(folder / "floods", layout.Index, layout.Flood)
+        self.lost_events = Table(folder / "lost_events", layout.Index, layout.Wide)
+        self.events = bpf.open_pinned(folder / "events")
+        self._programs: dict[str, int] = {}
+
+    def program(self, name: str) -> int:
+        if name not in self._programs:
+            self._programs[name] = bpf.open_pinned(self.pins / "programs" / name)
+        return self._programs[name]
+
+    def close(self) -> None:
+        tables = [table.map.fd for table in vars(self).values() if isinstance(table, Table)]
+        for fd in (*tables, *self._programs.values(), self.events):
+            os.close(fd)

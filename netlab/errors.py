@@ -1,0 +1,41 @@
+"""The errors that reach a user as a message instead of a traceback."""
+
+FieldPath = tuple[str | int, ...]
+
+
+class NetlabError(Exception):
+    """Bad input or a missing prerequisite. The message says what to do."""
+
+
+class NotFound(NetlabError):
+    """No such object."""
+
+
+class Conflict(NetlabError):
+    """The object exists already, or has changed since it was read."""
+
+
+class Expired(NetlabError):
+    """A watch asked for changes that the store no longer remembers."""
+
+
+class Invalid(NetlabError):
+    """A field of an object is wrong. Whoever knows the object's file adds the line."""
+
+    def __init__(self, path: FieldPath, message: str) -> None:
+        super().__init__(f"{dotted(path)}: {message}" if path else message)
+        self.path = path
+        self.message = message
+
+
+def dotted(path: FieldPath) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
+
+
+def suggestion(word: str, choices: list[str]) -> str:
+    """A "did you mean" clause for the nearest choice, or nothing if none is near."""
+    import difflib
+
+    by_lower = {choice.lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(word.lower(), by_lower, n=1)
+    return f"; did you mean {by_lower[nearest[0]]!r}?" if nearest else ""

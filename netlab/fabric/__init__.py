@@ -1,0 +1,1 @@
+"""The underlay: segments, the router and outside hosts."""

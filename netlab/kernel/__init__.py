@@ -1,0 +1,1 @@
+"""Namespaces, netlink, cgroups, BPF and nftables. Knows nothing of Kubernetes."""

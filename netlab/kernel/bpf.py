@@ -1,0 +1,163 @@
+"""BPF maps, programs and links, through libbpf."""
+
+import ctypes
+import errno
+import os
+import struct
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+from netlab.errors import NetlabError
+
+SCHED_CLS, RAW_TRACEPOINT, CGROUP_SOCK_ADDR = 3, 17, 18
+_ARRAY, _ARRAY_OF_MAPS = 2, 12
+_SAMPLE = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
+ObjectKind = Literal["map", "prog"]
+
+
+@cache
+def library() -> ctypes.CDLL:
+    try:
+        libbpf = ctypes.CDLL("libbpf.so.1", use_errno=True)
+    except OSError:
+        raise NetlabError("libbpf 1 is missing; install it with: apt-get install libbpf1") from None
+    libbpf.ring_buffer__new.restype = ctypes.c_void_p
+    return libbpf
+
+
+def _check(result: int, what: str) -> int:
+    if result < 0:
+        raise OSError(-result, f"{what}: {os.strerror(-result)}")
+    return result
+
+
+def _options(layout: str, *values: int) -> ctypes.Array[ctypes.c_char]:
+    """One of libbpf's option structs, which begin with their own size."""
+    layout = f"@N{layout}0N"
+    return ctypes.create_string_buffer(struct.pack(layout, struct.calcsize(layout), *values))
+
+
+def pin(fd: int, path: Path) -> None:
+    _check(library().bpf_obj_pin(fd, os.fsencode(path)), f"pin {path.name}")
+
+
+def open_pinned(path: Path) -> int:
+    return _check(library().bpf_obj_get(os.fsencode(path)), f"open {path}")
+
+
+def _info(fd: int) -> tuple[int, ...]:
+    info = ctypes.create_string_buffer(20)
+    _check(library().bpf_obj_get_info_by_fd(fd, info, ctypes.byref(ctypes.c_uint32(20))), "describe")
+    return struct.unpack("=5I", info.raw)
+
+
+def object_id(fd: int) -> int:
+    return _info(fd)[1]
+
+
+def exists(kind: ObjectKind, number: int) -> bool:
+    """Whether the kernel still has an object. Asks without taking a reference to it."""
+    following = ctypes.c_uint32()
+    found = getattr(library(), f"bpf_{kind}_get_next_id")(number - 1, ctypes.byref(following)) == 0
+    return found and following.value == number
+
+
+def create_map(name: str, kind: int, key: int, value: int, entries: int, flags: int = 0, inner: int = 0) -> int:
+    options = _options("6I", 0, 0, 0, 0, inner, flags)
+    return _check(library().bpf_map_create(kind, name.encode(), key, value, entries, options), f"create map {name}")
+
+
+def load_program(name: str, kind: int, attach_type: int, code: bytes) -> int:
+    log = ctypes.create_string_buffer(1 << 20)
+    options = _options("iIIIIIIIIPPIIPIIIIP", 5, attach_type, *[0] * 15, len(log), ctypes.addressof(log))
+    count = ctypes.c_size_t(len(code) // 8)
+    fd: int = library().bpf_prog_load(kind, name.encode(), b"GPL", code, count, options)
+    if fd < 0:
+        tail = "\n".join(log.value.decode().splitlines()[-12:])
+        raise NetlabError(f"the kernel refused BPF program {name}: {os.strerror(-fd)}\n{tail}".strip())
+    return fd
+
+
+def link_cgroup(program: int, group: Path, attach_type: int) -> int:
+    fd = os.open(group, os.O_RDONLY)
+    try:
+        return _check(library().bpf_link_create(program, fd, attach_type, None), f"attach to {group}")
+    finally:
+        os.close(fd)
+
+
+def run_on_packet(program: int, frame: bytes, context: bytes) -> int:
+    """A tc program's verdict on a frame that no device carries (BPF_PROG_RUN)."""
+    data, skb = ctypes.create_string_buffer(frame), ctypes.create_string_buffer(context)
+    pointers = ctypes.addressof(data), 0, len(frame), 0, ctypes.addressof(skb), 0, len(context), 0
+    options = _options("PPIIPPIIIi", *pointers, 0, 1)
+    _check(library().bpf_prog_test_run_opts(program, options), "run program")
+    return int(struct.unpack_from("@i", options, struct.calcsize("@NPPIIPPII"))[0])
+
+
+def wait_for_running_programs() -> None:
+    """Return once every program that is running now has ended, as a write to a map of maps does."""
+    inner = create_map("grace", _ARRAY, 4, 4, 1)
+    outer = Map(create_map("grace", _ARRAY_OF_MAPS, 4, 4, 1, inner=inner))
+    try:
+        outer.put(bytes(4), struct.pack("=i", inner))
+    finally:
+        os.close(outer.fd)
+        os.close(inner)
+
+
+class Map:
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
+        _, _, self.key_size, self.value_size, self.capacity = _info(fd)
+
+    def get(self, key: bytes) -> bytes | None:
+        value = ctypes.create_string_buffer(self.value_size)
+        return None if library().bpf_map_lookup_elem(self.fd, key, value) else value.raw
+
+    def put(self, key: bytes, value: bytes) -> None:
+        _check(library().bpf_map_update_elem(self.fd, key, value, ctypes.c_uint64(0)), "write to a map")
+
+    def delete(self, key: bytes) -> None:
+        result = library().bpf_map_delete_elem(self.fd, key)
+        if result != -errno.ENOENT:
+            _check(result, "delete from a map")
+
+    def items(self) -> dict[bytes, bytes]:
+        found: dict[bytes, bytes] = {}
+        key, following = None, ctypes.create_string_buffer(self.key_size)
+        # A hash map starts over when the current key vanishes, so the walk needs a bound.
+        for _ in range(2 * self.capacity):
+            if library().bpf_map_get_next_key(self.fd, key, following):
+                break
+            key = following.raw
+            if (value := self.get(key)) is not None:
+                found[key] = value
+        return found
+
+
+class Ring:
+    """The reading end of a ring buffer."""
+
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
+        self._records: list[bytes] = []
+        self._limit = 0
+        self._callback: Callable[..., int] = _SAMPLE(self._take)
+        self._reader = ctypes.c_void_p(library().ring_buffer__new(fd, self._callback, None, None))
+        if not self._reader:
+            _check(-ctypes.get_errno(), "read the ring buffer")
+
+    def _take(self, _: int, data: int, size: int) -> int:
+        self._records.append(ctypes.string_at(data, size))
+        return -1 if len(self._records) >= self._limit else 0
+
+    def read(self, limit: int) -> list[bytes]:
+        self._records, self._limit = [], limit
+        library().ring_buffer__consume(self._reader)
+        return self._records
+
+    def close(self) -> None:
+        library().ring_buffer__free(self._reader)

@@ -1,0 +1,140 @@
+"""Compiles BPF C with bcc and no kernel headers, into bytecode that can be loaded many times.
+
+bcc holds over 100 MB once it has compiled, so it runs in a process of its own:
+this module, with the source on standard input and the result as JSON on standard output.
+"""
+
+import ctypes
+import json
+import os
+import re
+import struct
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+from typing import Any, TypedDict
+
+from netlab.errors import NetlabError
+
+# bcc comes with the distribution's Python. It is pure Python over libbcc, so any Python can use it.
+_SYSTEM_PACKAGES = "/usr/lib/python3/dist-packages"
+_USER_HEADERS = Path("/usr/include")
+_KCONFIG = """
+#define CONFIG_BPF_SYSCALL 1
+#define PAGE_SIZE 4096
+#define NULL ((void *)0)
+typedef unsigned char u8; typedef unsigned short u16; typedef unsigned int u32;
+typedef unsigned long long u64; typedef signed char s8; typedef short s16; typedef int s32;
+typedef long long s64; typedef unsigned long size_t; typedef unsigned long uintptr_t;
+typedef _Bool bool; enum { false, true };
+"""
+_LOAD_MAP_FD = b"\x18"
+
+
+class MapSpec(TypedDict):
+    kind: int
+    key: int
+    value: int
+    entries: int
+    flags: int
+
+
+class ProgramSpec(TypedDict):
+    code: str  # hexadecimal
+    maps: list[tuple[int, str]]  # where in the code each map's descriptor belongs
+
+
+class Compiled(TypedDict):
+    maps: dict[str, MapSpec]
+    programs: dict[str, ProgramSpec]
+
+
+def amalgamate(files: list[Path]) -> str:
+    """One text with local headers inlined: bcc rewrites map calls in the main file only."""
+    seen: set[Path] = set()
+
+    def expand(path: Path) -> str:
+        if path in seen:
+            return ""
+        seen.add(path)
+        return re.sub(r'(?m)^#include "(.+)"$', lambda found: expand(path.parent / found[1]), path.read_text())
+
+    return "\n".join(expand(path) for path in files)
+
+
+def compile_source(source: str) -> Compiled:
+    done = subprocess.run(
+        [sys.executable, "-P", "-m", __name__], input=source, capture_output=True, text=True, check=False
+    )
+    if done.returncode:
+        raise NetlabError(f"bcc could not compile the BPF programs:\n{done.stderr.strip()[-2000:]}")
+    compiled: Compiled = json.loads(done.stdout)
+    return compiled
+
+
+def link(program: ProgramSpec, map_fds: dict[str, int]) -> bytes:
+    code = bytearray.fromhex(program["code"])
+    for offset, name in program["maps"]:
+        struct.pack_into("=i", code, offset, map_fds[name])
+    return bytes(code)
+
+
+def _stand_in_for_kernel_headers(tree: Path) -> None:
+    """The little that bcc's prelude needs, with the user-space headers for the rest."""
+    include = tree / "include"
+    # bcc brings its own bpf.h, and clashes with any other.
+    for name in ("linux/kconfig.h", "linux/log2.h", "asm/page.h", "uapi/linux/bpf.h"):
+        (include / name).parent.mkdir(parents=True, exist_ok=True)
+        (include / name).write_text(_KCONFIG if "kconfig" in name else "")
+    (include / "asm-generic").symlink_to(_USER_HEADERS / "asm-generic")
+    (include / "uapi/asm").symlink_to(_USER_HEADERS / sysconfig.get_config_var("MULTIARCH") / "asm")
+    for header in (_USER_HEADERS / "linux").iterdir():
+        if header.name != "bpf.h":
+            (include / "uapi/linux" / header.name).symlink_to(header)
+
+
+def _import_bcc() -> Any:
+    sys.path.append(_SYSTEM_PACKAGES)
+    try:
+        from bcc import BPF
+    except ImportError as error:
+        sys.exit(f"bcc is missing ({error}); install it with: apt-get install python3-bpfcc")
+    return BPF
+
+
+def _compile(source: str) -> Compiled:
+    compiler = _import_bcc()
+    from bcc.libbcc import lib
+
+    with tempfile.TemporaryDirectory() as tree:
+        _stand_in_for_kernel_headers(Path(tree))
+        os.environ["BCC_KERNEL_SOURCE"] = tree
+        unit = compiler(text=source)
+    module = ctypes.c_void_p(unit.module)
+    lib.bpf_table_name.restype = ctypes.c_char_p
+    maps: dict[str, MapSpec] = {}
+    by_fd = {}
+    for number in map(ctypes.c_size_t, range(lib.bpf_num_tables(module))):
+        name = lib.bpf_table_name(module, number).decode()
+        fd = lib.bpf_table_fd_id(module, number)
+        facts = dict(line.split(":\t") for line in Path(f"/proc/self/fdinfo/{fd}").read_text().splitlines())
+        kind, key, value, entries, flags = (
+            int(facts[fact], 0) for fact in ("map_type", "key_size", "value_size", "max_entries", "map_flags")
+        )
+        maps[name] = MapSpec(kind=kind, key=key, value=value, entries=entries, flags=flags)
+        by_fd[fd] = name
+    programs = {}
+    for index in range(lib.bpf_num_functions(module)):
+        name = lib.bpf_function_name(module, index).decode()
+        code = unit.dump_func(name)
+        loads = [at + 4 for at in range(0, len(code), 8) if code[at : at + 1] == _LOAD_MAP_FD and code[at + 1] >> 4]
+        programs[name] = ProgramSpec(
+            code=code.hex(), maps=[(at, by_fd[struct.unpack_from("=i", code, at)[0]]) for at in loads]
+        )
+    return Compiled(maps=maps, programs=programs)
+
+
+if __name__ == "__main__":
+    json.dump(_compile(sys.stdin.read()), sys.stdout)

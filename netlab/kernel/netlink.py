@@ -1,0 +1,106 @@
+"""A netlink socket that sends requests in batches: one system call carries a whole pod's wiring."""
+
+import errno
+import os
+import socket
+import struct
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
+from typing import NamedTuple
+
+from netlab.kernel.netns import Namespaces
+
+CREATE = 0x600  # NLM_F_CREATE | NLM_F_EXCL
+REPLACE = 0x500  # NLM_F_CREATE | NLM_F_REPLACE
+_REQUEST, _ACK, _DUMP = 0x1, 0x4, 0x300
+_ERROR, _DONE = 2, 3
+_SOL_NETLINK, _CAP_ACK, _EXT_ACK = 270, 10, 11
+_HEADER = struct.Struct("=IHHII")
+_BATCH = 64  # every answer must fit the receive buffer
+
+EXISTS = (errno.EEXIST,)
+MISSING = (errno.ENOENT, errno.ESRCH, errno.ENODEV)
+
+
+class Request(NamedTuple):
+    what: str
+    kind: int
+    flags: int
+    body: bytes
+    harmless: tuple[int, ...] = ()  # errors that mean "already so"
+
+
+def attribute(kind: int, value: bytes) -> bytes:
+    return struct.pack("=HH", len(value) + 4, kind) + value + b"\0" * (-len(value) % 4)
+
+
+class Netlink(AbstractContextManager["Netlink"]):
+    def __init__(self, namespaces: Namespaces, name: str, protocol: int = socket.NETLINK_ROUTE) -> None:
+        self._socket = namespaces.socket(name, socket.SOCK_RAW, protocol, socket.AF_NETLINK)
+        self._socket.setsockopt(_SOL_NETLINK, _CAP_ACK, 1)
+        self._socket.setsockopt(_SOL_NETLINK, _EXT_ACK, 1)
+
+    def __exit__(self, *_: object) -> None:
+        self._socket.close()
+
+    def run(self, requests: Iterable[Request]) -> None:
+        pending = list(requests)
+        for start in range(0, len(pending), _BATCH):
+            self._run(pending[start : start + _BATCH])
+
+    def _run(self, batch: list[Request]) -> None:
+        # The kernel answers failures unasked, so only the last request asks for an answer.
+        last = len(batch) - 1
+        self._socket.send(
+            b"".join(
+                _frame(request.kind, request.flags | (_ACK if number == last else 0), number, request.body)
+                for number, request in enumerate(batch)
+            )
+        )
+        failure = None
+        for _, number, message in self._messages():
+            code = -struct.unpack_from("=i", message, 16)[0]
+            if code and code not in batch[number].harmless and not failure:
+                failure = OSError(code, f"{batch[number].what}: {_reason(code, message)}")
+            if number == last:
+                break
+        if failure:
+            raise failure
+
+    def dump(self, kind: int, body: bytes) -> list[bytes]:
+        """Every message of a dump, header included."""
+        self._socket.send(_frame(kind, _DUMP, 0, body))
+        found = []
+        for answer, _, message in self._messages():
+            if answer in (_DONE, _ERROR):
+                break
+            found.append(message)
+        return found
+
+    def ask(self, kind: int, body: bytes) -> bytes:
+        self._socket.send(_frame(kind, 0, 0, body))
+        answer, _, message = next(self._messages())
+        if answer == _ERROR:
+            code = -struct.unpack_from("=i", message, 16)[0]
+            raise OSError(code, _reason(code, message))
+        return message
+
+    def _messages(self) -> Iterator[tuple[int, int, bytes]]:
+        while True:
+            data = self._socket.recv(1 << 16)
+            offset = 0
+            while offset < len(data):
+                length, kind, _, number, _ = _HEADER.unpack_from(data, offset)
+                yield kind, number, data[offset : offset + length]
+                offset += length + -length % 4
+
+
+def _frame(kind: int, flags: int, number: int, body: bytes) -> bytes:
+    return _HEADER.pack(_HEADER.size + len(body), kind, _REQUEST | flags, number, 0) + body
+
+
+def _reason(code: int, answer: bytes) -> str:
+    detail = answer[36:]
+    if detail and struct.unpack_from("=HH", detail)[1] == 1:  # NLMSGERR_ATTR_MSG
+        return detail[4:].partition(b"\0")[0].decode()
+    return os.strerror(code)

@@ -1,0 +1,152 @@
+"""Devices, addresses, routes and neighbours, as netlink requests that are safe to repeat.
+
+pyroute2 encodes and decodes them. Requests are cached because every node asks for the same route,
+neighbour and FDB entry for a given peer.
+"""
+
+import errno
+import socket
+from dataclasses import dataclass
+from functools import lru_cache
+from ipaddress import IPv4Network
+from typing import Any
+
+from pyroute2.netlink import rtnl
+from pyroute2.netlink.rtnl.ifaddrmsg import ifaddrmsg
+from pyroute2.netlink.rtnl.ifinfmsg import IFF_LOWER_UP, IFF_UP, ifinfmsg
+from pyroute2.netlink.rtnl.ndmsg import NTF_SELF, NUD_PERMANENT, ndmsg
+from pyroute2.netlink.rtnl.rtmsg import RTNH_F_ONLINK, rtmsg
+
+from netlab.kernel.netlink import CREATE, EXISTS, MISSING, REPLACE, Netlink, Request
+
+LOOPBACK = 1
+_MAIN_TABLE = 254
+
+
+def _encode(layout: Any, attrs: dict[str, Any], **fields: int) -> bytes:
+    message = layout()
+    message.update(fields)
+    message["attrs"] = [(name, value) for name, value in attrs.items() if value is not None]
+    message.encode()
+    return bytes(message.data[16:])
+
+
+def _decode(layout: Any, data: bytes) -> Any:
+    message = layout(data)
+    message.decode()
+    return message
+
+
+def _new_link(name: str, index: int, kind: str, data: dict[str, Any], attrs: dict[str, Any]) -> Request:
+    info = {"attrs": [("IFLA_INFO_KIND", kind), ("IFLA_INFO_DATA", {"attrs": list(data.items())})]}
+    body = _encode(ifinfmsg, {"IFLA_IFNAME": name, "IFLA_LINKINFO": info, **attrs}, index=index)
+    return Request(f"create {kind} device {name}", rtnl.RTM_NEWLINK, CREATE, body, EXISTS)
+
+
+def bridge(name: str, index: int) -> Request:
+    # With snooping on, the bridge would send IGMP reports of its own.
+    return _new_link(name, index, "bridge", {"IFLA_BR_MCAST_SNOOPING": 0}, {})
+
+
+def vxlan(name: str, index: int, *, vni: int, port: int, uplink: int, local: str, mac: str) -> Request:
+    data = {
+        "IFLA_VXLAN_ID": vni,
+        "IFLA_VXLAN_PORT": port,
+        "IFLA_VXLAN_LINK": uplink,
+        "IFLA_VXLAN_LOCAL": local,
+        "IFLA_VXLAN_LEARNING": 0,
+    }
+    return _new_link(name, index, "vxlan", data, {"IFLA_ADDRESS": mac})
+
+
+@lru_cache(maxsize=4096)
+def link(index: int, *, up: bool = True, mtu: int | None = None, master: int | None = None) -> Request:
+    attrs = {"IFLA_MTU": mtu, "IFLA_MASTER": master}
+    body = _encode(ifinfmsg, attrs, index=index, flags=IFF_UP if up else 0, change=IFF_UP)
+    return Request(f"set device {index}", rtnl.RTM_NEWLINK, 0, body)
+
+
+def address(index: int, ip: str, prefix: int) -> Request:
+    attrs = {"IFA_LOCAL": ip, "IFA_ADDRESS": ip}
+    body = _encode(ifaddrmsg, attrs, family=socket.AF_INET, prefixlen=prefix, index=index)
+    return Request(f"add address {ip}/{prefix}", rtnl.RTM_NEWADDR, REPLACE, body)
+
+
+def _route(to: str, attrs: dict[str, Any], **fields: int) -> bytes:
+    network = IPv4Network(to)
+    attrs = {"RTA_DST": str(network.network_address), **attrs}
+    fields.update(family=socket.AF_INET, dst_len=network.prefixlen, table=_MAIN_TABLE)
+    return _encode(rtmsg, attrs, **fields)
+
+
+@lru_cache(maxsize=4096)
+def route(to: str, *, via: str | None = None, device: int | None = None, onlink: bool = False) -> Request:
+    body = _route(
+        to,
+        {"RTA_GATEWAY": via, "RTA_OIF": device},
+        proto=rtnl.rt_proto["boot"],
+        type=rtnl.rt_type["unicast"],
+        scope=rtnl.rt_scope["universe" if via else "link"],
+        flags=RTNH_F_ONLINK if onlink else 0,
+    )
+    return Request(f"add route to {to}", rtnl.RTM_NEWROUTE, REPLACE, body)
+
+
+def unreachable(to: str) -> Request:
+    body = _route(to, {}, proto=rtnl.rt_proto["boot"], type=rtnl.rt_type["unreachable"])
+    return Request(f"add route to {to}", rtnl.RTM_NEWROUTE, REPLACE, body)
+
+
+def no_route(to: str) -> Request:
+    body = _route(to, {}, scope=rtnl.rt_scope["nowhere"])
+    return Request(f"delete route to {to}", rtnl.RTM_DELROUTE, 0, body, MISSING)
+
+
+def _neighbour(what: str, present: bool, body: bytes) -> Request:
+    if present:
+        return Request(f"add {what}", rtnl.RTM_NEWNEIGH, REPLACE, body)
+    return Request(f"delete {what}", rtnl.RTM_DELNEIGH, 0, body, MISSING)
+
+
+@lru_cache(maxsize=4096)
+def neighbour(index: int, ip: str, mac: str, *, present: bool = True) -> Request:
+    """A permanent entry, which the machine-wide limit on the ARP table does not count."""
+    attrs = {"NDA_DST": ip, "NDA_LLADDR": mac}
+    body = _encode(ndmsg, attrs, family=socket.AF_INET, ifindex=index, state=NUD_PERMANENT)
+    return _neighbour(f"neighbour {ip}", present, body)
+
+
+@lru_cache(maxsize=4096)
+def fdb(index: int, mac: str, remote: str, *, present: bool = True) -> Request:
+    attrs = {"NDA_LLADDR": mac, "NDA_DST": remote}
+    body = _encode(ndmsg, attrs, family=socket.AF_BRIDGE, ifindex=index, state=NUD_PERMANENT, flags=NTF_SELF)
+    return _neighbour(f"FDB entry {mac}", present, body)
+
+
+@dataclass(frozen=True)
+class Link:
+    index: int
+    name: str
+    mtu: int
+    up: bool
+    carrier: bool
+
+
+def _link(data: bytes) -> Link:
+    message = _decode(ifinfmsg, data)
+    flags = message["flags"]
+    name, mtu = message.get("IFLA_IFNAME"), message.get("IFLA_MTU")
+    return Link(message["index"], name, mtu, bool(flags & IFF_UP), bool(flags & IFF_LOWER_UP))
+
+
+def links(netlink: Netlink) -> list[Link]:
+    return [_link(data) for data in netlink.dump(rtnl.RTM_GETLINK, bytes(16))]
+
+
+def find_link(netlink: Netlink, index: int) -> Link | None:
+    try:
+        return _link(netlink.ask(rtnl.RTM_GETLINK, _encode(ifinfmsg, {}, index=index)))
+    except OSError as error:
+        if error.errno != errno.ENODEV:
+            raise
+        return None

@@ -1,0 +1,107 @@
+"""The requests that wire one namespace to another, packed by hand.
+
+They are sent once for every pod. Through pyroute2 a pod costs five times as much.
+"""
+
+import socket
+import struct
+from typing import NamedTuple
+
+from netlab.kernel.netlink import CREATE, EXISTS, MISSING, REPLACE, Request, attribute
+
+_NEWLINK, _DELLINK, _NEWADDR, _NEWROUTE, _NEWNEIGH, _NEWQDISC, _NEWFILTER = 16, 17, 20, 24, 28, 36, 44
+_CLSACT = 0xFFFFFFF1
+INGRESS, EGRESS = 0xFFFFFFF2, 0xFFFFFFF3
+_DOOMED = 0x6E6C  # a device group that nothing else uses
+
+
+class End(NamedTuple):
+    name: str
+    index: int
+    mac: str
+
+
+def mac(kind: int, number: int) -> str:
+    """A locally administered address that is the same each time it is worked out."""
+    return struct.pack("!BBI", 2, kind, number).hex(":")
+
+
+def _u32(kind: int, value: int) -> bytes:
+    return attribute(kind, struct.pack("=I", value))
+
+
+def _ip(kind: int, address: str) -> bytes:
+    return attribute(kind, socket.inet_aton(address))
+
+
+def _mac(kind: int, address: str) -> bytes:
+    return attribute(kind, bytes.fromhex(address.replace(":", "")))
+
+
+def _text(kind: int, text: str) -> bytes:
+    return attribute(kind, text.encode() + b"\0")
+
+
+def _device(index: int, up: int = 0) -> bytes:
+    return struct.pack("=BxHiII", 0, 0, index, up, up)
+
+
+def _end(end: End) -> bytes:
+    # One queue each way: by default a veth gets one for every core, which takes time to set up.
+    return _device(end.index) + _text(3, end.name) + _mac(1, end.mac) + _u32(31, 1) + _u32(32, 1)
+
+
+def pair(here: End, there: End, namespace_fd: int) -> Request:
+    """A veth pair, left down, with its far end in another namespace."""
+    peer = attribute(1, _end(there) + _u32(28, namespace_fd))
+    body = _end(here) + attribute(18, _text(1, "veth") + attribute(2, peer))
+    return Request(f"create veth {here.name}", _NEWLINK, CREATE, body, EXISTS)
+
+
+def up(index: int, mtu: int | None = None) -> Request:
+    return Request(f"bring up device {index}", _NEWLINK, 0, _device(index, 1) + (_u32(4, mtu) if mtu else b""))
+
+
+def delete(indexes: list[int]) -> list[Request]:
+    """Delete devices as one group: the kernel then waits for their users once, not once for each."""
+    marks = [Request("mark device", _NEWLINK, 0, _device(i) + _u32(27, _DOOMED), MISSING) for i in indexes]
+    return [*marks, Request("delete devices", _DELLINK, 0, _device(0) + _u32(27, _DOOMED), MISSING)]
+
+
+def host_address(index: int, address: str) -> Request:
+    body = struct.pack("=BBBBi", socket.AF_INET, 32, 0, 0, index) + _ip(2, address) + _ip(1, address)
+    return Request(f"add address {address}", _NEWADDR, REPLACE, body)
+
+
+def neighbour(index: int, address: str, hardware: str) -> Request:
+    body = struct.pack("=BxxxiHBB", socket.AF_INET, index, 0x80, 0, 0) + _ip(1, address) + _mac(2, hardware)
+    return Request(f"add neighbour {address}", _NEWNEIGH, REPLACE, body)
+
+
+def _route(prefix: int, scope: int, flags: int) -> bytes:
+    return struct.pack("=BBBBBBBBI", socket.AF_INET, prefix, 0, 0, 254, 3, scope, 1, flags)
+
+
+def host_route(index: int, address: str, source: str) -> Request:
+    body = _route(32, 253, 0) + _ip(1, address) + _u32(4, index) + _ip(7, source)
+    return Request(f"add route to {address}", _NEWROUTE, REPLACE, body)
+
+
+def default_route(index: int, gateway: str) -> Request:
+    """Through a gateway that is on the link, though in none of the device's subnets."""
+    return Request("add default route", _NEWROUTE, REPLACE, _route(0, 0, 4) + _ip(5, gateway) + _u32(4, index))
+
+
+def _tc(index: int, handle: int, parent: int, info: int = 0) -> bytes:
+    return struct.pack("=BxxxiIII", 0, index, handle, parent, info)
+
+
+def clsact(index: int) -> Request:
+    return Request("add clsact", _NEWQDISC, CREATE, _tc(index, 0xFFFF0000, _CLSACT) + _text(1, "clsact"), EXISTS)
+
+
+def attach(index: int, hook: int, program_fd: int, name: str) -> Request:
+    """Run a tc program, in direct-action mode, on packets of every protocol."""
+    options = _u32(6, program_fd) + _text(7, name) + _u32(8, 1)
+    body = _tc(index, 1, hook, 1 << 16 | socket.htons(3)) + _text(1, "bpf") + attribute(2, options)
+    return Request(f"attach {name}", _NEWFILTER, REPLACE, body)

@@ -1,0 +1,1 @@
+"""What listens inside a lab, in a process apart from the daemon."""

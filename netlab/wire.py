@@ -1,0 +1,59 @@
+"""One JSON object a line, over a Unix socket: how a lab's processes talk."""
+
+import json
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from netlab.errors import NetlabError
+
+Message = dict[str, Any]
+MAX_LINE = 256 << 20
+
+
+def encode(message: Message) -> bytes:
+    return json.dumps(message, separators=(",", ":")).encode() + b"\n"
+
+
+@contextmanager
+def _short(path: Path) -> Iterator[str]:
+    # A socket's address holds 108 bytes; the folder's own path may be longer.
+    folder = os.open(path.parent, os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{folder}/{path.name}"
+    finally:
+        os.close(folder)
+
+
+def listen(path: Path) -> socket.socket:
+    path.unlink(missing_ok=True)
+    server = socket.socket(socket.AF_UNIX)
+    with _short(path) as address:
+        server.bind(address)
+    server.listen(128)
+    return server
+
+
+def connect(path: Path) -> socket.socket:
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        with _short(path) as address:
+            connection.connect(address)
+    except OSError:
+        connection.close()
+        raise
+    return connection
+
+
+def replies(connection: socket.socket, request: Message) -> Iterator[Message]:
+    """Send a request and yield each reply until the other side hangs up."""
+    connection.sendall(encode(request))
+    with connection.makefile("rb") as lines:
+        for line in lines:
+            reply: Message = json.loads(line)
+            if "error" in reply:
+                raise NetlabError(reply["error"])
+            yield reply
