@@ -1,0 +1,1 @@
+"""Kubernetes objects as data: kinds, manifests, schemas, defaults and selectors."""

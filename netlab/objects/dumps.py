@@ -1,0 +1,51 @@
+"""Turning what `kubectl get -o yaml` prints back into a manifest."""
+
+from netlab.objects import core, kinds, pods
+from netlab.objects.core import Obj
+
+_SERVER_SET = (
+    "creationTimestamp",
+    "deletionGracePeriodSeconds",
+    "deletionTimestamp",
+    "finalizers",
+    "generation",
+    "managedFields",
+    "resourceVersion",
+    "selfLink",
+    "uid",
+)
+_SERVER_ANNOTATIONS = ("kubectl.kubernetes.io/last-applied-configuration", pods.ENDPOINT)
+MANAGED_BY = "endpointslice.kubernetes.io/managed-by"
+SLICE_CONTROLLER = "endpointslice-controller.k8s.io"
+
+
+def strip(obj: Obj) -> Obj:
+    """Without what a server set. `obj` has not been checked yet, beyond having metadata."""
+    metadata = {field: value for field, value in obj["metadata"].items() if field not in _SERVER_SET}
+    if isinstance(notes := metadata.get("annotations"), dict):
+        metadata["annotations"] = {key: text for key, text in notes.items() if key not in _SERVER_ANNOTATIONS}
+    return {field: value for field, value in obj.items() if field != "status"} | {"metadata": metadata}
+
+
+def is_derived(obj: Obj) -> bool:
+    """Whether the lab makes its own in this one's place."""
+    return kinds.of(obj) is kinds.ENDPOINT_SLICE and core.labels(obj).get(MANAGED_BY) == SLICE_CONTROLLER
+
+
+def settle_owners(obj: Obj, present: set[tuple[str, str, str]]) -> Obj:
+    """Keep references to owners that are `present` (kind, namespace, name), to be given their new uids.
+
+    An absent controller becomes an annotation: left as a reference, it would get the object collected.
+    """
+    metadata = dict(obj["metadata"])
+    references = metadata.pop("ownerReferences", [])
+    kept = [
+        {field: value for field, value in ref.items() if field != "uid"}
+        for ref in references
+        if (ref.get("kind"), core.namespace(obj), ref.get("name")) in present
+    ]
+    settled = {**obj, "metadata": metadata | ({"ownerReferences": kept} if kept else {})}
+    owner = core.controller(obj)
+    if owner and owner.get("name") and not core.controller(settled):
+        return core.with_annotations(settled, {core.OWNER: f"{owner.get('kind', 'Pod')}/{owner['name']}"})
+    return settled

@@ -1,0 +1,45 @@
+"""What names and labels may look like."""
+
+import re
+
+from netlab.errors import FieldPath
+from netlab.objects.core import Obj
+from netlab.objects.findings import Findings
+
+_SUBDOMAIN = re.compile(r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?")
+_LABEL = re.compile(r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
+
+
+def check_name(path: FieldPath, name: str, findings: Findings) -> None:
+    """Refuse what would break a target or a line of output. Only warn of what else Kubernetes refuses."""
+    if not name:
+        findings.error(path, "is required")
+    elif len(name) > 253 or not name.isprintable() or " " in name or "/" in name:
+        findings.error(path, f"{name[:60]!r} must be at most 253 printable characters, with no space or slash")
+    elif not _SUBDOMAIN.fullmatch(name):
+        findings.warn(path, f"Kubernetes would refuse {name!r}: names are lower-case letters, digits, '-' and '.'")
+
+
+def check_labels(path: FieldPath, labels: dict[str, str], findings: Findings) -> None:
+    for key, value in labels.items():
+        prefix, slash, name = key.rpartition("/")
+        if not (key + value).isprintable():
+            findings.error(path, f"the label {key!r}: {value!r} has characters that cannot be printed")
+        elif not _LABEL.fullmatch(name) or (slash and not _SUBDOMAIN.fullmatch(prefix)):
+            findings.warn((*path, key), "Kubernetes would refuse this label key")
+        elif value and not _LABEL.fullmatch(value):
+            findings.warn((*path, key), f"Kubernetes would refuse the label value {value[:70]!r}")
+
+
+def check_selector(path: FieldPath, selector: Obj, findings: Findings) -> None:
+    check_labels((*path, "matchLabels"), selector.get("matchLabels", {}), findings)
+    for at, term in enumerate(selector.get("matchExpressions", ())):
+        here = (*path, "matchExpressions", at)
+        operator = term.get("operator", "")
+        if not term.get("key"):
+            findings.error((*here, "key"), "is required")
+        findings.one_of((*here, "operator"), operator, "In", "NotIn", "Exists", "DoesNotExist")
+        if operator in ("In", "NotIn") and not term.get("values"):
+            findings.error((*here, "values"), f"is required with {operator}")
+        if operator in ("Exists", "DoesNotExist") and term.get("values"):
+            findings.error((*here, "values"), f"must be left out with {operator}")

@@ -1,0 +1,92 @@
+"""Facts about a pod that several components need."""
+
+from typing import NamedTuple
+
+from netlab.objects import core
+from netlab.objects.core import Obj
+
+# The kubelet sets the annotation, to the index of the pod's veth, once the pod is wired and sealed off.
+# The datapath agent answers with the condition once the pod's policy is in force.
+ENDPOINT = "netlab.local/endpoint"
+POLICY_IN_FORCE = "netlab.local/PolicyInForce"
+LISTENING = "netlab.local/Listening"
+
+
+class Port(NamedTuple):
+    protocol: str
+    number: int
+
+
+def containers(spec: Obj) -> list[Obj]:
+    """Those that keep running: the ordinary ones and sidecars."""
+    sidecars = [one for one in spec.get("initContainers", ()) if one.get("restartPolicy") == "Always"]
+    return [*spec.get("containers", ()), *sidecars]
+
+
+def declared_ports(pod: Obj) -> list[tuple[str, Port]]:
+    return [
+        (port.get("name", ""), Port(port["protocol"], port["containerPort"]))
+        for container in containers(pod["spec"])
+        for port in container.get("ports", ())
+        if "containerPort" in port
+    ]
+
+
+def named_ports(pod: Obj) -> dict[tuple[str, str], int]:
+    """Numbers by name and protocol. The first of two that share both wins."""
+    return {(name, port.protocol): port.number for name, port in reversed(declared_ports(pod)) if name}
+
+
+def resolve_port(pod: Obj, port: int | str, protocol: str) -> int | None:
+    return port if isinstance(port, int) else named_ports(pod).get((port, protocol))
+
+
+def node(pod: Obj) -> str:
+    value: str = pod["spec"].get("nodeName", "")
+    return value
+
+
+def address(pod: Obj) -> str:
+    value: str = core.status(pod).get("podIP", "")
+    return value
+
+
+def on_host_network(pod: Obj) -> bool:
+    return bool(pod["spec"].get("hostNetwork"))
+
+
+def endpoint(pod: Obj) -> int:
+    """0 until it is wired, and always for a hostNetwork pod."""
+    return int(core.annotations(pod).get(ENDPOINT, 0))
+
+
+def is_ready(pod: Obj) -> bool:
+    return core.holds(pod, "Ready") and not core.is_terminating(pod)
+
+
+def workload(pod: Obj) -> tuple[str, str]:
+    """The kind and name of what a user would say the pod belongs to; itself, if nothing."""
+    owner = core.controller(pod)
+    if owner:
+        kind, name = owner["kind"], owner["name"]
+        suffix = "-" + core.labels(pod).get("pod-template-hash", "")
+        if kind == "ReplicaSet" and name.endswith(suffix):
+            return "Deployment", name.removesuffix(suffix)
+        return kind, name
+    kind, _, name = core.annotations(pod).get(core.OWNER, "").partition("/")
+    return (kind, name) if name else ("Pod", core.name(pod))
+
+
+def label_terms(obj: Obj) -> list[tuple[str, str, str]]:
+    """Keys under which to index a pod, so that a Service's selector finds it without a scan."""
+    return [(core.namespace(obj), *label) for label in core.labels(obj).items()]
+
+
+def selector_terms(service: Obj) -> list[tuple[str, str, str]]:
+    """One of the `label_terms` that every pod of this Service has."""
+    return [(core.namespace(service), *label) for label in service["spec"].get("selector", {}).items()][:1]
+
+
+def is_selected(pod: Obj, service: Obj) -> bool:
+    selector = service["spec"].get("selector")
+    return bool(selector and selector.items() <= core.labels(pod).items())

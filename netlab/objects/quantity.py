@@ -1,0 +1,22 @@
+"""Kubernetes quantities: 100m, 1.5, 64Mi, 1e3."""
+
+import re
+from fractions import Fraction
+from functools import lru_cache
+
+_SUFFIXES = {
+    "": Fraction(1),
+    **{letter: Fraction(1, 1000**power) for power, letter in enumerate("mun", 1)},
+    **{letter: Fraction(1000**power) for power, letter in enumerate("kMGTPE", 1)},
+    **{f"{letter}i": Fraction(1024**power) for power, letter in enumerate("KMGTPE", 1)},
+}
+_QUANTITY = re.compile(r"\+?((?:\d{1,20}\.?\d{0,20}|\.\d{1,20})(?:[eE][-+]?\d{1,2})?)([A-Za-z]{0,2})")
+
+
+@lru_cache(maxsize=1024)
+def millis(value: str | float) -> int:
+    """In thousandths, rounded up, as Kubernetes counts CPU."""
+    found = _QUANTITY.fullmatch(str(value))
+    if not found or found[2] not in _SUFFIXES:
+        raise ValueError(f"{value!r} is not a quantity such as 500m, 2 or 64Mi")
+    return -int(-Fraction(found[1]) * _SUFFIXES[found[2]] * 1000 // 1)

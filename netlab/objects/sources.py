@@ -1,0 +1,63 @@
+"""Finding the files that a PATH means."""
+
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from netlab import shipped
+from netlab.errors import NetlabError, suggestion
+
+MAX_BYTES = 32 << 20
+_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+def shipped_topologies() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(shipped.folder("topologies").glob("*.yaml"))}
+
+
+def read(path: str) -> Iterator[tuple[str, bytes]]:
+    """The name and bytes of each file behind a file, a folder, `-` or a shipped topology's name."""
+    try:
+        if path == "-":
+            yield "<stdin>", _bounded(sys.stdin.buffer, "<stdin>")
+            return
+        for name in _files(path):
+            with open(name, "rb") as file:
+                yield name, _bounded(file, name)
+    except OSError as error:
+        raise NetlabError(f"{error.filename}: {error.strerror}") from None
+
+
+def _bounded(file: BinaryIO, name: str) -> bytes:
+    data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise NetlabError(f"{name}: larger than {MAX_BYTES >> 20} MiB")
+    return data
+
+
+def _files(path: str) -> list[str]:
+    if os.path.isdir(path):
+        found = list(_walk(path, {os.path.realpath(path)}))
+        if not found:
+            raise NetlabError(f"{path}: holds no {', '.join(_SUFFIXES)} file")
+        return found
+    if os.path.lexists(path):
+        return [path]
+    known = shipped_topologies()
+    if path not in known:
+        raise NetlabError(f"{path}: no such file, folder or shipped topology{suggestion(path, list(known))}")
+    return [str(known[path])]
+
+
+def _walk(folder: str, seen: set[str]) -> Iterator[str]:
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.name.startswith("."):
+            continue
+        if not entry.is_dir():
+            if entry.name.lower().endswith(_SUFFIXES):
+                yield entry.path
+        elif (real := os.path.realpath(entry.path)) not in seen:
+            seen.add(real)
+            yield from _walk(entry.path, seen)

@@ -1,0 +1,53 @@
+"""What becomes of each kind that a manifest may hold: stored, skipped or refused."""
+
+import difflib
+
+from netlab.errors import Invalid, suggestion
+from netlab.objects import kinds
+
+# Every kind of these groups restricts something.
+_POLICY_GROUPS = (
+    "admissionregistration.k8s.io",
+    "gatekeeper.sh",
+    "kyverno.io",
+    "policy.linkerd.io",
+    "policy.networking.k8s.io",
+    "security.istio.io",
+)
+# In these, only the kinds with a word below in their name do.
+_PLUGIN_GROUPS = ("antrea.io", "cilium.io", "k8s.aws", "ovn.org", "projectcalico.org")
+_POLICY_WORDS = ("policy", "firewall")
+
+
+class Unenforced(Invalid):
+    """A policy that netlab would not enforce."""
+
+
+def _within(group: str, families: tuple[str, ...]) -> bool:
+    return any(group == family or group.endswith("." + family) for family in families)
+
+
+def classify(api_version: str, name: str) -> kinds.Kind | None:
+    """The kind to store an object as, or None to skip it."""
+    group = api_version.rpartition("/")[0].lower()
+    known = kinds.ALL.get(name)
+    if known and known.api_version == api_version:
+        return None if known in kinds.MADE_BY_THE_LAB else known
+    if "." not in group or group in {kind.group for kind in kinds.ALL.values()}:
+        # A slip in a kind that matters must not pass for a kind that does not.
+        if known:
+            raise Invalid(("apiVersion",), f"a {name} has apiVersion {known.api_version}, not {api_version}")
+        spellings = {text.lower(): kind for text, kind in kinds.ALL.items()}
+        if near := difflib.get_close_matches(name.lower(), spellings, n=1, cutoff=0.85):
+            if name != "Endpoints":
+                raise Invalid(("kind",), f"there is no kind {name!r}; did you mean {spellings[near[0]].name!r}?")
+        elif group == kinds.TOPOLOGY.group:
+            raise Invalid(("kind",), f"netlab has no kind {name!r}{suggestion(name, list(kinds.ALL))}")
+    lower = name.lower()
+    if (
+        "networkpolicy" in lower
+        or _within(group, _POLICY_GROUPS)
+        or (_within(group, _PLUGIN_GROUPS) and any(word in lower for word in _POLICY_WORDS))
+    ):
+        raise Unenforced(("kind",), f"netlab does not enforce {name} ({api_version})")
+    return None

@@ -1,0 +1,188 @@
+"""A stored Topology, as the things to build: namespaces, devices and addresses.
+
+Namespaces and devices are named by number, so that no user's text reaches a path or a device name.
+Device indexes are unique in a lab, but for `flannel.1` and a pod's `eth0`.
+"""
+
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv4Network
+from typing import NamedTuple
+
+from netlab.objects import core, topology_spec
+from netlab.objects.core import Obj
+
+SWITCH = "switch"  # the namespace that holds every segment's bridge
+ROUTER = "router"
+VXLAN_OVERHEAD = 50  # outer IP 20, UDP 8, VXLAN 8, inner Ethernet 14
+VXLAN_PORT = 8472
+VXLAN_DEVICE = "flannel.1"
+# Low indexes are left to the tunnel devices that some kernels put in every new namespace.
+VXLAN_INDEX, POD_DEVICE_INDEX = 50, 51
+ENDPOINTS_PER_NODE = 100_000  # a pod's veth has index: its node's × this + a serial number
+
+
+class Device(NamedTuple):
+    namespace: str
+    name: str
+    index: int
+
+
+class Cable(NamedTuple):
+    """A veth pair of the underlay."""
+
+    near: Device
+    far: Device
+    mtu: int
+
+
+def pod_namespace(endpoint: int) -> str:
+    return f"pod-{endpoint}"
+
+
+def pod_veth(endpoint: int) -> str:
+    return f"lxc{endpoint}"
+
+
+@dataclass(frozen=True)
+class Segment:
+    name: str
+    index: int
+    network: IPv4Network
+    mtu: int
+
+    @property
+    def gateway(self) -> str:
+        return str(self.network[1])
+
+    @property
+    def bridge(self) -> Device:
+        return Device(SWITCH, f"br{self.index}", 1000 + self.index)
+
+    @property
+    def uplink(self) -> Cable:
+        """From the router to the bridge."""
+        near = Device(ROUTER, f"eth{self.index}", 4000 + self.index)
+        return Cable(near, Device(SWITCH, f"core{self.index}", 5000 + self.index), self.mtu)
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    index: int
+    segment: Segment
+    address: str
+    subnet: IPv4Network
+    spec: Obj
+
+    @property
+    def namespace(self) -> str:
+        return f"node-{self.index}"
+
+    @property
+    def tunnel_address(self) -> str:
+        return str(self.subnet[0])
+
+    @property
+    def gateway(self) -> str:
+        """Its address as its pods see it."""
+        return str(self.subnet[1])
+
+    @property
+    def addresses(self) -> tuple[str, ...]:
+        return self.address, self.tunnel_address, self.gateway
+
+    @property
+    def uplink(self) -> Cable:
+        near = Device(self.namespace, "eth0", 2000 + self.index)
+        return Cable(near, Device(SWITCH, f"node{self.index}", 3000 + self.index), self.segment.mtu)
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    index: int
+    address: str
+    ports: tuple[int, ...]
+    dns_names: tuple[str, ...]
+    mtu: int
+
+    @property
+    def namespace(self) -> str:
+        return f"host-{self.index}"
+
+    @property
+    def uplink(self) -> Cable:
+        near = Device(self.namespace, "eth0", 6000 + self.index)
+        return Cable(near, Device(ROUTER, f"host{self.index}", 7000 + self.index), self.mtu)
+
+
+@dataclass(frozen=True)
+class Topology:
+    backend: str
+    direct_routing: bool
+    policy: str
+    services: str
+    pod_network: IPv4Network
+    service_network: IPv4Network
+    pod_mtu: int
+    segments: tuple[Segment, ...]
+    nodes: dict[str, Node]
+    hosts: dict[str, Host]
+
+    @property
+    def dns_address(self) -> IPv4Address:
+        return self.service_network[10]
+
+
+_last: tuple[Obj, Topology] | None = None
+
+
+def read(obj: Obj) -> Topology:
+    """Every component asks about the same object, so the last answer is kept."""
+    global _last
+    last = _last
+    if not last or last[0] is not obj:
+        last = _last = obj, _read(obj)
+    return last[1]
+
+
+def _read(obj: Obj) -> Topology:
+    spec, given = topology_spec.complete(obj.get("spec", {})), core.status(obj)
+    segments = {
+        one["name"]: Segment(one["name"], at, IPv4Network(one["cidr"]), one["mtu"])
+        for at, one in enumerate(spec["segments"])
+    }
+    specs = {one["name"]: one for one in spec["nodes"]}
+    plain = topology_spec.complete({"nodes": [{}]})["nodes"][0]
+    nodes = {
+        name: Node(name, one["index"], segments[one["segment"]], one["address"], IPv4Network(one["podCIDR"]), specs.get(name, plain))
+        for name, one in given["nodes"].items()
+    }
+    mtus = [segment.mtu for segment in segments.values()]
+    hosts = {
+        one["name"]: Host(
+            one["name"],
+            given["hosts"][one["name"]]["index"],
+            one["address"],
+            tuple(one.get("ports", ())),
+            tuple(one.get("dnsNames", ())),
+            max(mtus),
+        )
+        for one in spec["hosts"]
+    }
+    return Topology(
+        backend=spec["backend"],
+        direct_routing=spec["directRouting"],
+        policy=spec["policy"],
+        services=spec["services"],
+        pod_network=IPv4Network(spec["podCIDR"]),
+        service_network=IPv4Network(spec["serviceCIDR"]),
+        pod_mtu=spec.get("podMTU") or min(mtus) - overhead(spec["backend"]),
+        segments=tuple(segments.values()),
+        nodes=nodes,
+        hosts=hosts,
+    )
+
+
+def overhead(backend: str) -> int:
+    return VXLAN_OVERHEAD if backend == "vxlan" else 0

@@ -1,0 +1,148 @@
+"""YAML and JSON, read the way kubectl reads them, with the line of every field.
+
+Values are built from libyaml's events, not by a PyYAML loader, which would recurse without limit,
+forget lines, and disagree with kubectl about `y`, `1e3`, `12:30` and dates.
+"""
+
+import codecs
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+
+from netlab.errors import FieldPath, NetlabError
+
+MAX_DEPTH = 100
+MAX_ALIASED_VALUES = 1_000_000
+
+_WORDS: dict[str, Any] = {
+    spelling: value
+    for words, value in (("y yes true on", True), ("n no false off", False), ("~ null", None))
+    for word in words.split()
+    for spelling in (word, word.title(), word.upper())
+} | {"": None}
+_INTEGER = re.compile(r"[-+]?(0x[0-9a-f]{1,16}|0o?[0-7]{1,22}|0b[01]{1,64}|[1-9][0-9]{0,19}|0)", re.IGNORECASE)
+_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+
+
+@dataclass
+class Tree:
+    """One document."""
+
+    value: Any = None
+    lines: dict[FieldPath, int] = field(default_factory=dict)
+    repeated: list[FieldPath] = field(default_factory=list)  # keys given twice, with different values
+
+
+def _plain(text: str) -> Any:
+    if text in _WORDS:
+        return _WORDS[text]
+    if text[0] not in "+-.0123456789":
+        return text
+    digits = text.replace("_", "")
+    if _INTEGER.fullmatch(digits):
+        return int(digits, 8 if re.fullmatch(r"[-+]?0[0-7]+", digits) else 0)
+    if _FLOAT.fullmatch(digits) and abs(number := float(digits)) != float("inf"):
+        return int(number) if number.is_integer() else number
+    return text
+
+
+class _Reader:
+    def __init__(self, data: bytes, source: str) -> None:
+        # Files joined with `cat` have byte order marks in the middle, where libyaml takes them for text.
+        self._parser = yaml.CBaseLoader(data.replace(b"\n" + codecs.BOM_UTF8, b"\n"))
+        self._source = source
+        self._tree = Tree()
+        self._anchors: dict[str, tuple[Any, int, int]] = {}
+        self._values = 0
+        self._aliased = 0
+        self._deepest = 0
+
+    def trees(self) -> Iterator[Tree]:
+        while event := self._next():
+            if isinstance(event, yaml.DocumentStartEvent):
+                self._tree = Tree()
+                self._tree.value = self._value(self._next(), ())
+                yield self._tree
+
+    def _next(self) -> Any:
+        return self._parser.get_event()
+
+    def _fail(self, event: Any, message: str) -> NetlabError:
+        return NetlabError(f"{self._source}:{event.start_mark.line + 1}: {message}")
+
+    def _value(self, event: Any, path: FieldPath) -> Any:
+        self._tree.lines.setdefault(path, event.start_mark.line + 1)
+        kind = type(event)
+        if kind is yaml.AliasEvent:
+            return self._alias(event, len(path))
+        before, outer = self._values, self._deepest
+        self._values += 1
+        self._deepest = len(path)
+        if kind is yaml.ScalarEvent:
+            typed = event.implicit[0] or (event.tag or "").endswith((":int", ":bool", ":float", ":null"))
+            value = _plain(event.value) if typed else event.value
+        elif len(path) >= MAX_DEPTH:
+            raise self._fail(event, f"nested more than {MAX_DEPTH} deep")
+        elif kind is yaml.MappingStartEvent:
+            value = self._mapping(path)
+        else:
+            value = []
+            while type(item := self._next()) is not yaml.SequenceEndEvent:
+                value.append(self._value(item, (*path, len(value))))
+        if event.anchor:
+            self._anchors[event.anchor] = value, self._values - before, self._deepest - len(path)
+        self._deepest = max(outer, self._deepest)
+        return value
+
+    def _alias(self, event: Any, depth: int) -> Any:
+        if event.anchor not in self._anchors:
+            raise self._fail(event, f"*{event.anchor} names no anchor; quote it if it is text")
+        value, size, height = self._anchors[event.anchor]
+        self._values += size
+        self._aliased += size
+        self._deepest = max(self._deepest, depth + height)
+        if self._aliased > MAX_ALIASED_VALUES:
+            raise self._fail(event, f"aliases expand to more than {MAX_ALIASED_VALUES:,} values")
+        if self._deepest > MAX_DEPTH:
+            raise self._fail(event, f"nested more than {MAX_DEPTH} deep")
+        return value
+
+    def _mapping(self, path: FieldPath) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        while type(event := self._next()) is not yaml.MappingEndEvent:
+            if type(event) is not yaml.ScalarEvent:
+                raise self._fail(event, "a key must be text; if this is a template, render it first")
+            key = event.value
+            if event.implicit[0] and isinstance(_WORDS.get(key), bool):
+                key = str(_WORDS[key]).lower()
+            here = (*path, key)
+            self._tree.lines[here] = event.start_mark.line + 1
+            value = self._value(self._next(), here)
+            if key == "<<" and event.implicit[0]:
+                for other in value if isinstance(value, list) else [value]:
+                    if not isinstance(other, dict):
+                        raise self._fail(event, "<< merges only mappings")
+                    merged = other | merged
+                continue
+            if key in own and own[key] != value:
+                self._tree.repeated.append(here)
+            own[key] = value
+        return merged | own if merged else own
+
+
+def read(data: bytes, source: str) -> list[Tree]:
+    try:
+        return list(_Reader(data, source).trees())
+    except yaml.MarkedYAMLError as error:
+        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
+        problem = f"{error.problem} {error.context or ''}".strip()
+        if "cannot start any token" in problem:
+            problem += " (YAML is indented with spaces, not tabs; text that starts with @ or % needs quotes)"
+        raise NetlabError(f"{source}{line}: not valid YAML: {problem}") from None
+    except yaml.reader.ReaderError as error:
+        number = data.count(b"\n", 0, error.position) + 1
+        raise NetlabError(f"{source}:{number}: not UTF-8 text ({error.reason}); save it as UTF-8") from None
