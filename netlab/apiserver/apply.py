@@ -1,0 +1,120 @@
+"""Applying a set of manifests: all of it, or none."""
+
+from dataclasses import dataclass, field
+
+from netlab.apiserver import allocation
+from netlab.apiserver.api import BUILT_IN_NAMESPACES, Api
+from netlab.errors import Conflict, Invalid, NetlabError
+from netlab.objects import core, kinds, pods, validation
+from netlab.objects.core import Obj
+
+HOSTNAME_LABEL = "kubernetes.io/hostname"
+
+
+class Rejected(NetlabError):
+    """One object of the set was refused."""
+
+    def __init__(self, position: int, problem: Invalid) -> None:
+        super().__init__(str(problem))
+        self.position = position
+        self.problem = problem
+
+
+@dataclass
+class Applied:
+    outcomes: list[str] = field(default_factory=list)  # for each object: created, configured or unchanged
+    warnings: list[str] = field(default_factory=list)
+
+
+def apply(api: Api, objects: list[Obj]) -> Applied:
+    result = Applied(outcomes=[""] * len(objects))
+    order = list(kinds.ALL)
+    # Services that ask for an address or a port come before those that take any.
+    ordered = sorted(enumerate(objects), key=lambda pair: (order.index(pair[1]["kind"]), not _asks_for_numbers(pair[1])))
+    with api.store.transaction():
+        if not api.topology_object() and not any(kinds.of(obj) is kinds.TOPOLOGY for obj in objects):
+            api.create(kinds.TOPOLOGY.new("default"))
+        for position, obj in ordered:
+            try:
+                result.outcomes[position] = _apply_one(api, obj, result.warnings)
+            except Invalid as problem:
+                raise Rejected(position, problem) from None
+            except Conflict as conflict:
+                raise Rejected(position, Invalid((), str(conflict))) from None
+        for name in BUILT_IN_NAMESPACES:
+            _ensure_namespace(api, name)
+        api.add_named_nodes(filter(None, map(_named_node, objects)))
+        check_pod_count(api)
+    if api.topology().policy == "none" and any(kinds.of(obj) is kinds.NETWORK_POLICY for obj in objects):
+        result.warnings.append("policies are stored but not enforced: the Topology says `policy: none`")
+    return result
+
+
+def check_pod_count(api: Api) -> None:
+    wanted = sum(
+        obj["spec"].get("replicas", obj["spec"].get("parallelism", 1))
+        for kind in (*kinds.WORKLOADS, kinds.POD)
+        for obj in api.store.objects(kind).values()
+        if not core.controller(obj)
+    )
+    if wanted > validation.MAX_PODS:
+        raise NetlabError(f"that would be {wanted:,} pods; a lab holds at most {validation.MAX_PODS:,}")
+
+
+def _asks_for_numbers(obj: Obj) -> bool:
+    spec = obj.get("spec", {}) if kinds.of(obj) is kinds.SERVICE else {}
+    return bool(spec.get("clusterIP") or any(port.get("nodePort") for port in spec.get("ports", ())))
+
+
+def _named_node(obj: Obj) -> str:
+    kind, spec = kinds.of(obj), obj.get("spec", {})
+    if kind in kinds.WORKLOADS:
+        spec = spec.get("template", {}).get("spec", {})
+    elif kind is not kinds.POD:
+        return ""
+    name: str = spec.get("nodeName") or spec.get("nodeSelector", {}).get(HOSTNAME_LABEL, "")
+    return name
+
+
+def _ensure_namespace(api: Api, name: str) -> None:
+    if ("", name) not in api.store.objects(kinds.NAMESPACE):
+        api.create(kinds.NAMESPACE.new(name))
+
+
+def _apply_one(api: Api, obj: Obj, warnings: list[str]) -> str:
+    kind = kinds.of(obj)
+    if kind.namespaced:
+        _ensure_namespace(api, core.namespace(obj))
+    if kind is kinds.TOPOLOGY and (running := api.topology_object()):
+        obj = core.with_metadata(obj, name=core.name(running))
+    if kind is kinds.SERVICE and allocation.is_foreign(obj, network := api.topology().service_network):
+        warnings.append(f"{core.title(obj)} gets a new ClusterIP: {obj['spec']['clusterIP']} is outside {network}")
+        obj = core.with_spec(obj, clusterIP="")
+    if references := obj["metadata"].get("ownerReferences"):
+        obj = core.with_metadata(obj, ownerReferences=[_linked(api, obj, ref) for ref in references])
+    old = api.store.objects(kind).get(core.key(obj))
+    if not old:
+        api.create(obj)
+        return "created"
+    return "unchanged" if api.update(_keeping_what_others_set(obj, old)) is old else "configured"
+
+
+def _linked(api: Api, obj: Obj, reference: Obj) -> Obj:
+    kind = kinds.ALL[reference["kind"]]
+    owner = api.store.objects(kind).get((core.namespace(obj), reference["name"]))
+    if not owner:
+        raise Invalid(("metadata", "ownerReferences"), f"a {kind.name} cannot own a {obj['kind']}")
+    return {**reference, "apiVersion": kind.api_version, "uid": core.uid(owner)}
+
+
+def _keeping_what_others_set(obj: Obj, old: Obj) -> Obj:
+    kind = kinds.of(obj)
+    if "ownerReferences" in old["metadata"] and "ownerReferences" not in obj["metadata"]:
+        obj = core.with_metadata(obj, ownerReferences=old["metadata"]["ownerReferences"])
+    if kind in kinds.SCALABLE and "replicas" not in obj.get("spec", {}):
+        return core.with_spec(obj, replicas=old["spec"]["replicas"])
+    if kind is kinds.POD and pods.node(old):
+        obj = core.with_spec(obj, nodeName=obj.get("spec", {}).get("nodeName") or pods.node(old))
+        if pods.endpoint(old):
+            obj = core.with_annotations(obj, {pods.ENDPOINT: str(pods.endpoint(old))})
+    return obj

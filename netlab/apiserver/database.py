@@ -1,0 +1,64 @@
+"""The store's copy on disk."""
+
+import json
+import sqlite3
+from collections.abc import Iterable
+from pathlib import Path
+
+from netlab.errors import NetlabError
+from netlab.objects import core
+from netlab.objects.core import Obj
+
+FORMAT = 1
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE objects (kind TEXT, namespace TEXT, name TEXT, body TEXT, PRIMARY KEY (kind, namespace, name));
+CREATE TABLE revision (number INTEGER);
+INSERT INTO revision VALUES (0);
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+
+
+class Database:
+    def __init__(self, path: Path | str) -> None:
+        try:
+            self._sql = sqlite3.connect(path)
+            found = self._sql.execute("PRAGMA user_version").fetchone()[0]
+            if not found:
+                self._sql.execute("PRAGMA journal_mode = WAL")
+                self._sql.executescript(_SCHEMA)
+            # Safe against a killed daemon, with no wait for the disk on each write.
+            self._sql.execute("PRAGMA synchronous = NORMAL")
+        except sqlite3.Error as error:
+            raise NetlabError(f"cannot open the lab's state in {path}: {error}") from None
+        if found > FORMAT:
+            raise NetlabError(f"{path} has format {found}, from a newer netlab; this one reads up to {FORMAT}")
+
+    def revision(self) -> int:
+        number: int = self._sql.execute("SELECT number FROM revision").fetchone()[0]
+        return number
+
+    def everything(self) -> list[Obj]:
+        return [json.loads(body) for (body,) in self._sql.execute("SELECT body FROM objects ORDER BY rowid")]
+
+    def find(self, kind: str, namespace: str | None = None, name: str | None = None) -> list[Obj]:
+        query = "SELECT body FROM objects WHERE kind = ?1 AND (?2 IS NULL OR namespace = ?2) AND (?3 IS NULL OR name = ?3)"
+        return [json.loads(body) for (body,) in self._sql.execute(query, (kind, namespace, name))]
+
+    def write(self, changes: Iterable[tuple[Obj, bool]], revision: int) -> None:
+        """All or nothing. Each change is an object, and whether it is deleted."""
+        try:
+            with self._sql:
+                for obj, deleted in changes:
+                    row = (obj["kind"], *core.key(obj))
+                    if deleted:
+                        self._sql.execute("DELETE FROM objects WHERE (kind, namespace, name) = (?, ?, ?)", row)
+                    else:
+                        self._sql.execute("REPLACE INTO objects VALUES (?, ?, ?, ?)", (*row, json.dumps(obj)))
+                self._sql.execute("UPDATE revision SET number = ?", (revision,))
+        except sqlite3.Error as error:
+            raise NetlabError(f"cannot save the lab's state: {error}") from None
+
+    def close(self) -> None:
+        self._sql.close()

@@ -1,0 +1,116 @@
+"""A local copy of all objects of one kind, kept current by a watch."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, ValuesView
+from contextlib import closing, suppress
+
+from netlab.client.interface import Client, Watch, version
+from netlab.errors import Expired
+from netlab.objects import core
+from netlab.objects.core import Key, Obj
+from netlab.objects.kinds import Kind
+
+Handler = Callable[[Obj | None, Obj | None], None]  # the object before, and after
+
+
+class Index:
+    """Objects by whatever terms a function gives for each."""
+
+    def __init__(self, terms: Callable[[Obj], Iterable[Hashable]]) -> None:
+        self._terms = terms
+        self._found: dict[Hashable, dict[Key, Obj]] = defaultdict(dict)
+
+    def __getitem__(self, term: Hashable) -> list[Obj]:
+        return list(self._found.get(term, {}).values())
+
+    def any_of(self, terms: Iterable[Hashable]) -> list[Obj]:
+        return [obj for term in terms for obj in self[term]]
+
+    def change(self, old: Obj | None, new: Obj | None) -> None:
+        if old:
+            for term in self._terms(old):
+                self._found[term].pop(core.key(old), None)
+                if not self._found[term]:
+                    del self._found[term]
+        if new:
+            for term in self._terms(new):
+                self._found[term][core.key(new)] = new
+
+
+class Informer:
+    def __init__(self, client: Client, kind: Kind, node: str | None = None) -> None:
+        self._client, self._kind, self._node = client, kind, node
+        self._objects: dict[Key, Obj] = {}
+        self._handlers: list[Handler] = []
+        self._indexes: dict[object, Index] = {}
+        self._watch: Watch | None = None
+        self._seen = 0
+        self._written = 0
+        self._progress = asyncio.Event()
+
+    def get(self, key: Key) -> Obj | None:
+        return self._objects.get(key)
+
+    def all(self) -> ValuesView[Obj]:
+        return self._objects.values()
+
+    def on_change(self, handler: Handler) -> None:
+        self._handlers.append(handler)
+
+    def on_either(self, handler: Callable[[Obj], None]) -> None:
+        """Call the handler with the old object and with the new one, as far as they exist."""
+
+        def both(old: Obj | None, new: Obj | None) -> None:
+            for obj in filter(None, (old, new)):
+                handler(obj)
+
+        self.on_change(both)
+
+    def index(self, terms: Callable[[Obj], Iterable[Hashable]]) -> Index:
+        if terms not in self._indexes:
+            self._indexes[terms] = Index(terms)
+            self._handlers.insert(0, self._indexes[terms].change)
+        return self._indexes[terms]
+
+    def expect(self, written: Obj) -> None:
+        """Note a write of our own, so that nobody acts on a copy that lacks it."""
+        self._written = max(self._written, version(written))
+
+    @property
+    def current(self) -> bool:
+        return self._watch is not None and not self._watch.pending and self._seen >= self._written
+
+    async def catch_up(self) -> None:
+        while not self.current:
+            self._progress.clear()
+            await self._progress.wait()
+
+    async def run(self) -> None:
+        while True:
+            self._watch = None
+            with suppress(Expired):
+                await self._list_and_watch()
+
+    async def _list_and_watch(self) -> None:
+        objects, self._seen = await self._client.list(self._kind, self._node)
+        listed = {core.key(obj): obj for obj in objects}
+        for key in self._objects.keys() - listed.keys():
+            self._change(key, None)
+        for key, obj in listed.items():
+            self._change(key, obj)
+        with closing(await self._client.watch(self._kind, self._seen, self._node)) as self._watch:
+            while True:
+                self._progress.set()
+                for obj, deleted in await self._watch.next():
+                    self._change(core.key(obj), None if deleted else obj)
+                    self._seen = version(obj)
+
+    def _change(self, key: Key, new: Obj | None) -> None:
+        old = self._objects.get(key)
+        if new:
+            self._objects[key] = new
+        else:
+            self._objects.pop(key, None)
+        for handler in self._handlers:
+            handler(old, new)

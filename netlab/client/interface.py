@@ -1,0 +1,48 @@
+"""The one way in which a component reads or changes the cluster."""
+
+from typing import NamedTuple, Protocol
+
+from netlab.objects.core import Key, Obj
+from netlab.objects.kinds import Kind
+
+
+class Change(NamedTuple):
+    obj: Obj
+    deleted: bool = False
+
+
+class Watch(Protocol):
+    @property
+    def pending(self) -> bool:
+        """Whether `next` has something to return already."""
+
+    async def next(self) -> list[Change]:
+        """The next changes, in order. Raises Expired if some were missed."""
+
+    def close(self) -> None: ...
+
+
+class Client(Protocol):
+    """`node` narrows pods to those bound to one node. Writes raise NotFound, Conflict or Invalid."""
+
+    async def get(self, kind: Kind, key: Key) -> Obj: ...
+
+    async def list(self, kind: Kind, node: str | None = None) -> tuple[list[Obj], int]:
+        """The objects, and the version to watch from."""
+
+    async def watch(self, kind: Kind, since: int, node: str | None = None) -> Watch: ...
+
+    async def create(self, obj: Obj) -> Obj: ...
+
+    async def update(self, obj: Obj) -> Obj:
+        """Everything but the status."""
+
+    async def update_status(self, obj: Obj) -> Obj:
+        """The status and annotations."""
+
+    async def delete(self, obj: Obj, *, now: bool = False) -> Obj:
+        """A running pod or a namespace is only marked as terminating, unless `now`."""
+
+
+def version(obj: Obj) -> int:
+    return int(obj["metadata"]["resourceVersion"])

@@ -1,0 +1,69 @@
+"""A work queue: a burst of changes to one key is one piece of work, and failures retry ever more slowly."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Generic, TypeVar
+
+from netlab.errors import NetlabError
+
+K = TypeVar("K", bound=Hashable)
+_FIRST_RETRY, _SLOWEST_RETRY = 0.05, 30.0
+_log = logging.getLogger(__name__)
+
+
+class WorkQueue(Generic[K]):
+    def __init__(self, reconcile: Callable[[K], Awaitable[None]]) -> None:
+        self._reconcile = reconcile
+        self._waiting: dict[K, None] = {}
+        self._wake = asyncio.Event()
+        self._working = False
+        self._delays: dict[K, float] = {}
+        self._timers: dict[K, asyncio.TimerHandle] = {}
+        self.failures: dict[K, str] = {}
+
+    @property
+    def idle(self) -> bool:
+        """Keys that wait for a timer do not count: a command reports their failures instead of hanging."""
+        return not self._waiting and not self._working
+
+    def add(self, key: K) -> None:
+        self._waiting[key] = None
+        self._wake.set()
+
+    def add_after(self, key: K, seconds: float) -> None:
+        if timer := self._timers.get(key):
+            timer.cancel()
+        self._timers[key] = asyncio.get_running_loop().call_later(seconds, self._due, key)
+
+    def _due(self, key: K) -> None:
+        del self._timers[key]
+        self.add(key)
+
+    async def run(self, catch_up: Callable[[], Awaitable[None]]) -> None:
+        try:
+            while True:
+                await self._wake.wait()
+                await catch_up()
+                self._wake.clear()
+                batch, self._waiting, self._working = self._waiting, {}, True
+                for key in batch:
+                    await self._attempt(key)
+                self._working = False
+        finally:
+            for timer in self._timers.values():
+                timer.cancel()
+
+    async def _attempt(self, key: K) -> None:
+        try:
+            await self._reconcile(key)
+        except Exception as error:
+            expected = isinstance(error, NetlabError | OSError)
+            _log.error("%s(%s): %s", self._reconcile.__qualname__, key, error, exc_info=not expected)
+            self.failures[key] = str(error) if expected else f"internal error: {error!r}"
+            delay = self._delays.get(key, _FIRST_RETRY)
+            self._delays[key] = min(2 * delay, _SLOWEST_RETRY)
+            self.add_after(key, delay)
+        else:
+            self.failures.pop(key, None)
+            self._delays.pop(key, None)
