@@ -1,0 +1,86 @@
+"""EndpointSlices: the addresses of the pods that each Service selects."""
+
+import hashlib
+import json
+from collections import defaultdict
+
+from netlab.client.component import Component
+from netlab.controllers.workload import owner_uids
+from netlab.objects import core, dumps, kinds, pods, services
+from netlab.objects.core import Key, Obj
+
+
+class EndpointSlices:
+    def __init__(self, component: Component) -> None:
+        self._component = component
+        self._services = component.informer(kinds.SERVICE)
+        self._selecting = self._services.index(pods.selector_terms)
+        self._labelled = component.informer(kinds.POD).index(pods.label_terms)
+        self._owned = component.informer(kinds.ENDPOINT_SLICE).index(owner_uids)
+        self._queue = component.queue(self._reconcile)
+        self._services.on_either(lambda service: self._queue.add(core.key(service)))
+        component.informer(kinds.ENDPOINT_SLICE).on_either(lambda one: self._queue.add(services.served_by(one)))
+        component.informer(kinds.POD).on_either(self._pod_changed)
+
+    def _pod_changed(self, pod: Obj) -> None:
+        if pods.address(pod):
+            for service in self._selecting.any_of(pods.label_terms(pod)):
+                self._queue.add(core.key(service))
+
+    async def _reconcile(self, key: Key) -> None:
+        service = self._services.get(key)
+        if not service:
+            return
+        have = {core.name(one): one for one in self._owned[core.uid(service)] if dumps.is_derived(one)}
+        for wanted in self._slices(service):
+            if old := have.pop(core.name(wanted), None):
+                await self._component.update(old, {**old, "endpoints": wanted["endpoints"]})
+            else:
+                await self._component.create(wanted)
+        for stale in have.values():
+            await self._component.delete(stale)
+
+    def _slices(self, service: Obj) -> list[Obj]:
+        """One for each set of port numbers, since a named target port may differ from pod to pod."""
+        if service["spec"]["type"] == "ExternalName":
+            return []
+        groups: dict[str, list[Obj]] = defaultdict(list)
+        for pod in sorted(self._labelled.any_of(pods.selector_terms(service)), key=core.name):
+            if pods.address(pod) and pods.is_selected(pod, service):
+                groups[json.dumps(_ports(service, pod))].append(_endpoint(service, pod))
+        labels = {services.SERVICE_NAME: core.name(service), dumps.MANAGED_BY: dumps.SLICE_CONTROLLER}
+        return [
+            kinds.ENDPOINT_SLICE.new(
+                f"{core.name(service)[:240]}-{hashlib.sha256((core.uid(service) + ports).encode()).hexdigest()[:8]}",
+                core.namespace(service),
+                metadata={"labels": labels, "ownerReferences": [core.reference(service)]},
+                addressType="IPv4",
+                ports=json.loads(ports),
+                endpoints=endpoints,
+            )
+            for ports, endpoints in groups.items()
+        ]
+
+
+def _ports(service: Obj, pod: Obj) -> list[Obj]:
+    return [
+        {"name": port.get("name", ""), "protocol": port["protocol"], "port": number}
+        for port in service["spec"]["ports"]
+        if (number := pods.resolve_port(pod, port["targetPort"], port["protocol"]))
+    ]
+
+
+def _endpoint(service: Obj, pod: Obj) -> Obj:
+    spec = pod["spec"]
+    named = spec.get("hostname") and spec.get("subdomain") == core.name(service)
+    return {
+        "addresses": [pods.address(pod)],
+        "conditions": {
+            "ready": pods.is_ready(pod) or bool(service["spec"].get("publishNotReadyAddresses")),
+            "serving": core.holds(pod, "Ready"),
+            "terminating": core.is_terminating(pod),
+        },
+        **({"hostname": spec["hostname"]} if named else {}),
+        "nodeName": pods.node(pod),
+        "targetRef": {"kind": "Pod", "namespace": core.namespace(pod), "name": core.name(pod), "uid": core.uid(pod)},
+    }

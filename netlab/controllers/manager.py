@@ -1,0 +1,26 @@
+"""The controllers that run together as the controller manager."""
+
+from collections.abc import Callable
+from functools import partial
+
+from netlab.client.component import Component
+from netlab.controllers import garbage
+from netlab.controllers.daemonsets import DaemonSets
+from netlab.controllers.deployments import Deployments
+from netlab.controllers.endpoints import EndpointSlices
+from netlab.controllers.replicas import Jobs, ReplicaSets
+from netlab.controllers.statefulsets import StatefulSets
+from netlab.objects import kinds
+
+CONTROLLERS: list[Callable[[Component], object]] = [
+    Deployments,
+    ReplicaSets,
+    partial(ReplicaSets, kind=kinds.REPLICATION_CONTROLLER),
+    DaemonSets,
+    StatefulSets,
+    Jobs,
+    EndpointSlices,
+    garbage.Orphans,
+    garbage.Namespaces,
+    garbage.StrandedPods,
+]
