@@ -1,0 +1,175 @@
+"""Keeps the identity and policy maps true to the cluster.
+
+The order of writes is the point of this module. Packets flow throughout, and each must be judged
+wholly by the old policy or wholly by the new:
+
+1. The old rules learn the new identities, which no address has yet.
+2. Addresses move to their new identities. The old rules judge them as before.
+3. Each identity switches to the new rules.
+4. New pods are let in. Until now their veths dropped everything.
+5. Once no running program can be reading them, old entries and identities go.
+"""
+
+import asyncio
+import socket
+from collections import Counter
+from ipaddress import IPv4Network
+
+from netlab.client.component import Component
+from netlab.datapath import layout
+from netlab.datapath.identities import Identities
+from netlab.datapath.maps import Maps, Mirror
+from netlab.datapath.policy_maps import PolicyMaps
+from netlab.kernel import bpf
+from netlab.objects import core, kinds, pods, topology
+from netlab.objects.core import Key, Obj
+from netlab.policy import catalog
+from netlab.policy.compiler import EVERYWHERE
+from netlab.policy.identity import Identity, Reserved, is_incidental
+from netlab.policy.rules import Policy
+
+
+def _prefix(network: IPv4Network) -> layout.Prefix:
+    return layout.Prefix(network.prefixlen, network.network_address.packed)
+
+
+class PolicyAgent:
+    def __init__(self, component: Component, maps: Maps) -> None:
+        self._component = component
+        self._maps = maps
+        self._endpoints, self._ipcache = Mirror(maps.endpoints), Mirror(maps.ipcache)
+        self._policy = PolicyMaps(maps)
+        self._identities = Identities(component, self._ipcache.held)
+        self._catalog = catalog.Catalog()
+        self._in_force: list[Policy] | None = None
+        self._selected: set[str] = set()  # incidental label keys that a policy has selected on
+        self._members: dict[Key, Identity] = {}
+        self._population: Counter[Identity] = Counter()
+        self._dirty: set[Key] = set()
+        self._departed: set[int] = set()
+        self._outside: dict[layout.Prefix, layout.Peer] = {}
+
+        self._pods = component.informer(kinds.POD)
+        self._namespaces = component.informer(kinds.NAMESPACE)
+        self._wake = component.trigger(self._sync, kinds.TOPOLOGY, *catalog.KINDS)
+        self._pods.on_change(self._pod_changed)
+        self._namespaces.on_change(self._namespace_changed)
+        for kind in catalog.KINDS:
+            component.informer(kind).on_change(self._catalog.change)
+
+    def _pod_changed(self, old: Obj | None, new: Obj | None) -> None:
+        if old and pods.endpoint(old) and (not new or pods.endpoint(new) != pods.endpoint(old)):
+            self._departed.add(pods.endpoint(old))
+        self._dirty.update(core.key(pod) for pod in (old, new) if pod)
+        self._wake()
+
+    def _namespace_changed(self, old: Obj | None, new: Obj | None) -> None:
+        if old and new and core.labels(old) != core.labels(new):
+            self._dirty.update(key for key in self._members if key[0] == core.name(new))
+            self._wake()
+
+    async def _sync(self) -> None:
+        lab = self._component.topology()
+        policies = [] if lab.policy == "none" else self._catalog.policies()
+        if self._in_force is None:
+            self._resume()
+        if selected := {key for one in policies for key in one.label_keys if is_incidental(key)} - self._selected:
+            self._selected |= selected
+            self._dirty.update(self._members)
+        # Taken now, since informers run whenever this awaits.
+        changed = {key: self._pods.get(key) for key in self._dirty}
+        self._dirty = set()
+        try:
+            await self._converge(lab, policies, changed)
+        except BaseException:
+            self._dirty.update(changed)
+            raise
+
+    def _resume(self) -> None:
+        self._identities.adopt_stored()
+        self._selected = {key for identity in self._identities.pods for key in identity.labels if is_incidental(key)}
+        self._departed |= {index.number for index in self._endpoints.held} - set(map(pods.endpoint, self._pods.all()))
+        self._outside = {prefix: peer for prefix, peer in self._ipcache.held.items() if not peer.endpoint}
+
+    async def _converge(self, lab: topology.Topology, policies: list[Policy], changed: dict[Key, Obj | None]) -> None:
+        self._remove_departed()
+        for key, pod in changed.items():
+            self._classify(key, pod)
+        networks = {
+            network
+            for policy in policies
+            for network in policy.networks
+            if network != EVERYWHERE and not network.subnet_of(lab.pod_network)
+        }
+        await self._identities.add((self._members[key] for key in sorted(changed) if key in self._members), networks)
+        wired = [pod for key, pod in changed.items() if pod and key in self._members and pods.endpoint(pod)]
+        outside = self._outside_addresses(lab, networks)
+
+        self._policy.install(policies if self._in_force is None else self._in_force, self._identities.universe())
+        for prefix, peer in outside.items():
+            self._ipcache.put(prefix, peer)
+        self._outside |= outside
+        for pod in wired:
+            if layout.Index(pods.endpoint(pod)) in self._endpoints.held:
+                self._admit(pod)
+        self._policy.install(policies, self._identities.universe())
+        self._in_force = policies
+        for pod in wired:
+            self._admit(pod)
+            if not core.holds(pod, pods.POLICY_IN_FORCE):
+                await self._component.update_status(pod, core.with_condition(pod, pods.POLICY_IN_FORCE, True))
+        await self._collect(policies, networks, outside)
+
+    def _classify(self, key: Key, pod: Obj | None) -> None:
+        if old := self._members.pop(key, None):
+            self._population[old] -= 1
+        namespace = self._namespaces.get(("", key[0]))
+        if pod and namespace and not pods.on_host_network(pod):
+            identity = self._members[key] = Identity.of(pod, namespace, self._selected)
+            self._population[identity] += 1
+
+    def _outside_addresses(self, lab: topology.Topology, networks: set[IPv4Network]) -> dict[layout.Prefix, layout.Peer]:
+        """The identity of everything that is not a pod. Nodes and the pod range outrank any ipBlock."""
+        found = {_prefix(network): layout.Peer(self._identities.networks[network]) for network in networks}
+        found[_prefix(lab.pod_network)] = layout.Peer(Reserved.UNMANAGED)
+        for node in lab.nodes.values():
+            for address in node.addresses:
+                found[layout.Prefix(32, socket.inet_aton(address))] = layout.Peer(Reserved.REMOTE_NODE, 0, node.index)
+        return found
+
+    def _admit(self, pod: Obj) -> None:
+        index, address = pods.endpoint(pod), socket.inet_aton(pods.address(pod))
+        number = self._identities.pods[self._members[core.key(pod)]]
+        node = index // topology.ENDPOINTS_PER_NODE
+        self._ipcache.put(layout.Prefix(32, address), layout.Peer(number, index, node))
+        self._endpoints.put(layout.Index(index), layout.Endpoint(address, number, node))
+
+    def _remove_departed(self) -> None:
+        if not self._departed:
+            return
+        for index in map(layout.Index, self._departed):
+            if endpoint := self._endpoints.held.get(index):
+                self._endpoints.delete(index)
+                prefix = layout.Prefix(32, endpoint.address)
+                if self._ipcache.held.get(prefix, layout.Peer(0)).endpoint == index.number:
+                    self._ipcache.delete(prefix)
+        # No packet can match these again, since indexes are not reused. This only makes room.
+        for key, connection in self._maps.conntrack.read().items():
+            if key.endpoint in self._departed or connection.peer_endpoint in self._departed:
+                self._maps.conntrack.delete(key)
+        self._departed = set()
+
+    async def _collect(self, policies: list[Policy], networks: set[IPv4Network], outside: dict[layout.Prefix, layout.Peer]) -> None:
+        unused = [identity for identity in self._identities.pods if not self._population[identity]]
+        unnamed = self._identities.networks.keys() - networks
+        if stale := self._outside.keys() - outside.keys():
+            await asyncio.to_thread(bpf.wait_for_running_programs)
+            for prefix in stale:
+                self._ipcache.delete(prefix)
+        self._outside = outside
+        if unused or unnamed or self._policy.has_retired:
+            await asyncio.to_thread(bpf.wait_for_running_programs)
+            await self._identities.remove(unused, unnamed)
+            self._population = +self._population
+            self._policy.install(policies, self._identities.universe())
+            self._policy.sweep()

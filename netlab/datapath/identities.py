@@ -1,0 +1,67 @@
+"""Numbers for identities: pods' are agreed through the API, and CIDRs' are this machine's own."""
+
+import itertools
+from collections.abc import Collection, Iterable, Iterator
+from ipaddress import IPv4Network
+
+from netlab.client.component import Component
+from netlab.datapath import layout
+from netlab.errors import NetlabError
+from netlab.objects import core, kinds
+from netlab.policy.compiler import Universe
+from netlab.policy.identity import CIDR_NUMBERS, POD_NUMBERS, Identity
+
+
+def _unused(numbers: range, used: Collection[int]) -> Iterator[int]:
+    """Onwards from the highest in use, so that a number is not soon reused for something else."""
+    start = max(used, default=numbers.start - 1) + 1
+    return (n for n in itertools.chain(range(start, numbers.stop), range(numbers.start, start)) if n not in used)
+
+
+class Identities:
+    def __init__(self, component: Component, ipcache: dict[layout.Prefix, layout.Peer]) -> None:
+        self._component = component
+        self._objects = component.informer(kinds.IDENTITY)
+        self.pods: dict[Identity, int] = {}
+        self.networks = {
+            IPv4Network((prefix.address, prefix.length)): peer.identity
+            for prefix, peer in ipcache.items()
+            if peer.identity in CIDR_NUMBERS
+        }
+        self._universe: Universe | None = None
+
+    def adopt_stored(self) -> None:
+        self.pods = {Identity.from_object(obj): int(core.name(obj)) for obj in self._objects.all()}
+        self._universe = None
+
+    def universe(self) -> Universe:
+        """The same object for as long as the identities stay the same."""
+        if not self._universe:
+            pods = {number: identity for identity, number in self.pods.items()}
+            self._universe = Universe(pods, {number: network for network, number in self.networks.items()})
+        return self._universe
+
+    async def add(self, identities: Iterable[Identity], networks: Iterable[IPv4Network]) -> None:
+        if missing := [identity for identity in dict.fromkeys(identities) if identity not in self.pods]:
+            self._universe = None
+            numbers = _unused(POD_NUMBERS, set(self.pods.values()))
+            for identity in missing:
+                self.pods[identity] = await self._register(identity, numbers)
+        if new := sorted(set(networks) - self.networks.keys()):
+            self._universe = None
+            self.networks.update(zip(new, _unused(CIDR_NUMBERS, set(self.networks.values())), strict=False))
+
+    async def _register(self, identity: Identity, numbers: Iterator[int]) -> int:
+        for number in numbers:
+            if await self._component.create(identity.to_object(number)):
+                return number
+        raise NetlabError(f"all {len(POD_NUMBERS):,} identities are in use")
+
+    async def remove(self, identities: Iterable[Identity], networks: Iterable[IPv4Network]) -> None:
+        for identity in identities:
+            await self._component.delete(identity.to_object(self.pods[identity]))
+            del self.pods[identity]
+            self._universe = None
+        for network in networks:
+            del self.networks[network]
+            self._universe = None

@@ -1,0 +1,46 @@
+"""Tells the programs which namespaces are the lab's, and how the lab is set up."""
+
+from netlab.client.component import Component
+from netlab.datapath import layout
+from netlab.datapath.maps import Maps, Mirror
+from netlab.kernel.netns import Namespaces
+from netlab.objects import kinds, pods, topology
+from netlab.objects.core import Obj
+
+
+class PlaceAgent:
+    def __init__(self, component: Component, maps: Maps, namespaces: Namespaces) -> None:
+        self._component, self._maps, self._namespaces = component, maps, namespaces
+        self._places = Mirror(maps.places)
+        self._cookies: dict[str, layout.Wide] = {}
+        self._pods = component.informer(kinds.POD)
+        self._pods.on_change(self._pod_changed)
+        # The fabric writes to the Topology and to Nodes once it has made their namespaces.
+        component.trigger(self._sync, kinds.TOPOLOGY, kinds.NODE)
+
+    def _pod_changed(self, old: Obj | None, new: Obj | None) -> None:
+        # Done on the spot, so that a pod's Services work by the time its policy is in force.
+        before, after = (pods.endpoint(pod) if pod else 0 for pod in (old, new))
+        if before != after and (cookie := self._cookies.pop(topology.pod_namespace(before), None)):
+            self._places.delete(cookie)
+        if before != after and after:
+            self._add(topology.pod_namespace(after), layout.Place(after // topology.ENDPOINTS_PER_NODE, after))
+
+    def _add(self, name: str, place: layout.Place) -> None:
+        if self._namespaces.exists(name):
+            self._cookies[name] = layout.Wide(self._namespaces.cookie(name))
+            self._places.put(self._cookies[name], place)
+
+    async def _sync(self) -> None:
+        lab = self._component.topology()
+        services = lab.service_network
+        settings = layout.Settings(layout.POLICY_MODES[lab.policy], services.network_address.packed, services.netmask.packed)
+        self._maps.settings.put(layout.Index(0), settings)
+        underlay = dict.fromkeys([topology.SWITCH, topology.ROUTER, *(host.namespace for host in lab.hosts.values())], 0)
+        underlay |= {node.namespace: node.index for node in lab.nodes.values()}
+        for name, node in underlay.items():
+            self._add(name, layout.Place(node, 0))
+        for name in [name for name in self._cookies if name not in underlay and not name.startswith("pod-")]:
+            del self._cookies[name]
+        for cookie in self._places.held.keys() - self._cookies.values():
+            self._places.delete(cookie)

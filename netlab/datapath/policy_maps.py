@@ -1,0 +1,89 @@
+"""Writes compiled policy to the kernel, so that each identity's changes in a single write."""
+
+import itertools
+
+from netlab.datapath import layout
+from netlab.datapath.maps import Maps, Mirror
+from netlab.policy import compiler
+from netlab.policy.compiler import Match, RuleSet, Universe
+from netlab.policy.rules import Direction, Policy
+
+_Entries = dict[layout.PolicyKey, layout.PolicyEntry]
+
+
+class _Written:
+    """One set of entries in the kernel."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.entries: _Entries = {}
+        self.universe: Universe | None = None  # the one that it is complete for
+
+
+class PolicyMaps:
+    def __init__(self, maps: Maps) -> None:
+        self._policy = maps.policy
+        self._subjects = Mirror(maps.subjects)
+        self._sets: dict[RuleSet, _Written] = {}
+        # What an earlier daemon wrote stays in force until it has been replaced.
+        self._retired = list(maps.policy.read())
+        used = [key.set for key in self._retired] + [number for sets in self._subjects.held.values() for number in sets]
+        self._numbers = itertools.count(max(used, default=0) + 1)
+        self._installed: tuple[list[Policy], Universe] | None = None
+
+    def install(self, policies: list[Policy], universe: Universe) -> None:
+        """If this fails, say on a full map, every identity keeps the policy that it had."""
+        if self._installed == (policies, universe):
+            return
+        wanted = compiler.rule_sets(policies, universe)
+        fresh = [rule_set for rule_set in dict.fromkeys(wanted.values()) if rule_set not in self._sets]
+        try:
+            self._sets.update({rule_set: _Written(next(self._numbers)) for rule_set in fresh})
+            for rule_set in dict.fromkeys(wanted.values()):
+                self._fill(rule_set, universe)
+        except BaseException:
+            for rule_set in fresh:
+                for key in self._sets.pop(rule_set).entries:
+                    self._policy.delete(key)
+            raise
+        for number in universe.pods:
+            sets = (wanted.get((number, direction)) for direction in Direction)
+            subject = layout.Subject(*(0 if one is None else self._sets[one].number for one in sets))
+            self._subjects.put(layout.Index(number), subject)
+        for index in [index for index in self._subjects.held if index.number not in universe.pods]:
+            self._subjects.delete(index)
+        for rule_set in self._sets.keys() - set(wanted.values()):
+            self._retired += self._sets.pop(rule_set).entries
+        self._installed = policies, universe
+
+    def _fill(self, rule_set: RuleSet, universe: Universe) -> None:
+        # A set in force changes here only for identities that no address has yet, or has any more.
+        written = self._sets[rule_set]
+        if written.universe is universe:
+            return
+        written.universe = None
+        wanted = {
+            _key(written.number, match): layout.PolicyEntry(rule.number, match.bits, False)
+            for match, rule in compiler.entries(rule_set, universe).items()
+        }
+        for key, entry in wanted.items():
+            if written.entries.get(key) != entry:
+                self._policy.put(key, entry)
+                written.entries[key] = entry
+        for key in written.entries.keys() - wanted.keys():
+            self._policy.delete(key)
+        written.entries, written.universe = wanted, universe
+
+    @property
+    def has_retired(self) -> bool:
+        return bool(self._retired)
+
+    def sweep(self) -> None:
+        """Delete replaced sets. No program may still be reading them."""
+        while self._retired:
+            self._policy.delete(self._retired.pop())
+
+
+def _key(number: int, match: Match) -> layout.PolicyKey:
+    length = layout.POLICY_KEY_FIXED_BITS + match.bits
+    return layout.PolicyKey(length, number, match.identity, match.protocol, match.port.to_bytes(2))

@@ -1,0 +1,111 @@
+"""Flattens rules into entries keyed by identity, protocol and port prefix."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from ipaddress import IPv4Network
+from typing import NamedTuple
+
+from netlab.objects import selectors
+from netlab.policy.identity import Identity, Reserved
+from netlab.policy.rules import PROTOCOLS, Block, Direction, NamedPort, Policy, PortRange, Rule
+
+EVERYWHERE = IPv4Network("0.0.0.0/0")
+
+
+class Match(NamedTuple):
+    identity: int
+    bits: int = 0  # how much of protocol (8) and port (16) is fixed
+    protocol: int = 0
+    port: int = 0
+
+
+class RuleSet(NamedTuple):
+    """What governs one direction of an identity. Identities with equal sets share their entries."""
+
+    rules: tuple[Rule, ...]
+    own_ports: frozenset[tuple[tuple[str, str], int]] = frozenset()
+
+
+class Universe:
+    """Every identity there is, by number."""
+
+    def __init__(self, pods: Mapping[int, Identity], networks: Mapping[int, IPv4Network]) -> None:
+        self.pods, self.networks = dict(pods), dict(networks)
+        self._labelled: dict[tuple[str, str], set[int]] = defaultdict(set)
+        self._selections: dict[selectors.Selector, list[int]] = {}
+        for number, identity in pods.items():
+            for label in identity.label_items:
+                self._labelled[label].add(number)
+
+    def select(self, selector: selectors.Selector) -> list[int]:
+        if selector not in self._selections:
+            narrowed = [
+                [self._labelled.get((term.key, value), set()) for value in term.values]
+                for term in selector
+                if term.operator == "In"
+            ]
+            fewest = min(narrowed, key=lambda sets: sum(map(len, sets)), default=[set(self.pods)])
+            self._selections[selector] = [
+                number for numbers in fewest for number in numbers if selectors.matches(selector, self.pods[number].labels)
+            ]
+        return self._selections[selector]
+
+    def within(self, block: Block) -> list[int]:
+        # An address has the identity of the longest prefix that any policy names, so it is
+        # inside a block exactly when that prefix is.
+        known = {**self.networks, Reserved.WORLD.value: EVERYWHERE}
+        return [number for number, network in known.items() if block.covers(network)]
+
+
+def rule_sets(policies: Iterable[Policy], universe: Universe) -> dict[tuple[int, Direction], RuleSet]:
+    """For each identity and direction that is isolated."""
+    gathered: dict[tuple[int, Direction], list[Rule]] = defaultdict(list)
+    for policy in policies:
+        for direction in policy.isolates:
+            rules = [rule for rule in policy.rules if rule.direction is direction]
+            for number in universe.select(policy.subject):
+                gathered[number, direction] += rules
+    return {
+        (number, direction): RuleSet(tuple(rules), universe.pods[number].port_items)
+        if direction is Direction.INGRESS and any(isinstance(port, NamedPort) for rule in rules for port in rule.ports or ())
+        else RuleSet(tuple(rules))
+        for (number, direction), rules in gathered.items()
+    }
+
+
+def entries(rule_set: RuleSet, universe: Universe) -> dict[Match, Rule]:
+    found: dict[Match, Rule] = {}
+    for rule in rule_set.rules:
+        for match in _matches(rule, dict(rule_set.own_ports), universe):
+            found.setdefault(match, rule)
+    return found
+
+
+def _matches(rule: Rule, own_ports: Mapping[tuple[str, str], int], universe: Universe) -> Iterator[Match]:
+    peers = [Reserved.ANY.value] if rule.peers is None else []
+    for peer in rule.peers or ():
+        peers += universe.within(peer) if isinstance(peer, Block) else universe.select(peer.selector)
+    if rule.ports is None:
+        yield from map(Match, peers)
+    for port in rule.ports or ():
+        protocol = PROTOCOLS[port.protocol]
+        if isinstance(port, PortRange):
+            for start, bits in prefixes(port.first, port.last):
+                yield from (Match(number, 8 + bits, protocol, start) for number in peers)
+        elif rule.direction is Direction.INGRESS:
+            if own := own_ports.get((port.name, port.protocol)):
+                yield from (Match(number, 24, protocol, own) for number in peers)
+        else:
+            for number in universe.pods if rule.peers is None else universe.pods.keys() & peers:
+                if theirs := universe.pods[number].named_ports.get((port.name, port.protocol)):
+                    yield Match(number, 24, protocol, theirs)
+
+
+def prefixes(first: int, last: int) -> Iterator[tuple[int, int]]:
+    """The fewest aligned blocks that make up a range of ports: each one's start and prefix length."""
+    while first <= last:
+        size = first & -first or 1 << 16
+        while size > last - first + 1:
+            size >>= 1
+        yield first, 17 - size.bit_length()
+        first += size

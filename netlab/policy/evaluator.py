@@ -1,0 +1,89 @@
+"""What the policies say about one connection, by reading them in the plainest way.
+
+It knows nothing of identities or maps, so it can check the compiler and the kernel.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from ipaddress import IPv4Network
+
+from netlab.objects import pods, selectors
+from netlab.objects.core import Obj
+from netlab.policy import identity
+from netlab.policy.rules import Block, Direction, NamedPort, Policy, Rule
+
+
+@dataclass(frozen=True)
+class Party:
+    """A pod (it has labels), a node (it has a node but no labels) or an outside address (neither)."""
+
+    address: str
+    node: str = ""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    named_ports: Mapping[tuple[str, str], int] = field(default_factory=dict)
+
+    @classmethod
+    def of_pod(cls, pod: Obj, namespace: Obj) -> "Party":
+        if pods.on_host_network(pod):
+            return cls(pods.address(pod), pods.node(pod))
+        return cls(pods.address(pod), pods.node(pod), identity.all_labels(pod, namespace), pods.named_ports(pod))
+
+
+@dataclass(frozen=True)
+class Connection:
+    source: Party
+    destination: Party
+    protocol: str
+    port: int = 0
+
+    def ends(self, direction: Direction) -> tuple[Party, Party]:
+        """The party whose policy applies, and its peer."""
+        return (self.destination, self.source) if direction is Direction.INGRESS else (self.source, self.destination)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    direction: Direction
+    allowed: bool
+    isolated_by: tuple[Policy, ...] = ()
+    allowed_by: tuple[Rule, ...] = ()
+
+
+def matches_peer(rule: Rule, peer: Party) -> bool:
+    def matches(wanted: Block | selectors.Selector) -> bool:
+        if isinstance(wanted, Block):
+            return not peer.labels and not peer.node and wanted.covers(IPv4Network(peer.address))
+        return bool(peer.labels) and selectors.matches(wanted, peer.labels)
+
+    return rule.peers is None or any(matches(one if isinstance(one, Block) else one.selector) for one in rule.peers)
+
+
+def matches_port(rule: Rule, connection: Connection) -> bool:
+    return rule.ports is None or any(
+        connection.destination.named_ports.get((wanted.name, wanted.protocol)) == connection.port
+        if isinstance(wanted, NamedPort)
+        else wanted.first <= connection.port <= wanted.last
+        for wanted in rule.ports
+        if wanted.protocol == connection.protocol
+    )
+
+
+def judge(policies: Iterable[Policy], connection: Connection, direction: Direction) -> Verdict:
+    subject, peer = connection.ends(direction)
+    from_own_node = direction is Direction.INGRESS and not peer.labels and peer.node == subject.node != ""
+    if not subject.labels or subject is peer or from_own_node:
+        return Verdict(direction, True)
+    applying = [policy for policy in policies if selectors.matches(policy.subject, subject.labels)]
+    isolating = tuple(policy for policy in applying if direction in policy.isolates)
+    allowing = tuple(
+        rule
+        for policy in applying
+        for rule in policy.rules
+        if rule.direction is direction and matches_peer(rule, peer) and matches_port(rule, connection)
+    )
+    return Verdict(direction, bool(allowing) or not isolating, isolating, allowing)
+
+
+def allows(policies: Iterable[Policy], connection: Connection) -> bool:
+    policies = list(policies)
+    return all(judge(policies, connection, direction).allowed for direction in Direction)

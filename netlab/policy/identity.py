@@ -1,0 +1,89 @@
+"""Identities: pods that no policy can tell apart share one."""
+
+import enum
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+
+from netlab.objects import core, kinds, pods
+from netlab.objects.core import Obj
+
+# A pod's namespace and service account are folded into its labels, under Cilium's names.
+NAMESPACE = "io.kubernetes.pod.namespace"
+NAMESPACE_LABEL = "io.cilium.k8s.namespace.labels."
+SERVICE_ACCOUNT = "io.cilium.k8s.policy.serviceaccount"
+
+POD_NUMBERS = range(256, 65536)
+CIDR_NUMBERS = range(16777217, 33554432)
+
+# These differ between replicas or rollouts, so they count only once a policy selects on them.
+_INCIDENTAL = (
+    "annotation",
+    "apps.kubernetes.io/pod-index",
+    "batch.kubernetes.io/controller-uid",
+    "batch.kubernetes.io/job-completion-index",
+    "beta.kubernetes.io",
+    "controller-revision-hash",
+    "controller-uid",
+    "k8s.io",
+    "kubernetes.io",
+    "pod-template-generation",
+    "pod-template-hash",
+    "statefulset.kubernetes.io/pod-name",
+    "topology.kubernetes.io",
+)
+
+
+class Reserved(enum.IntEnum):
+    ANY = 0
+    HOST = 1
+    WORLD = 2
+    UNMANAGED = 3  # an address in the pod range that no pod has
+    REMOTE_NODE = 6
+
+    @property
+    def label(self) -> str:
+        return "unknown" if self is Reserved.ANY else self.name.lower().replace("_", "-")
+
+
+def all_labels(pod: Obj, namespace: Obj) -> dict[str, str]:
+    """Everything a selector can see of a pod. Its own labels cannot pose as its namespace's."""
+    return {
+        **{key: value for key, value in core.labels(pod).items() if not key.startswith("io.cilium.k8s.")},
+        **{NAMESPACE_LABEL + key: value for key, value in core.labels(namespace).items()},
+        NAMESPACE: core.namespace(pod),
+        SERVICE_ACCOUNT: pod["spec"].get("serviceAccountName") or pod["spec"].get("serviceAccount") or "default",
+    }
+
+
+def is_incidental(key: str) -> bool:
+    return key.startswith(_INCIDENTAL)
+
+
+@dataclass(frozen=True)
+class Identity:
+    label_items: frozenset[tuple[str, str]]
+    port_items: frozenset[tuple[tuple[str, str], int]]
+
+    @classmethod
+    def of(cls, pod: Obj, namespace: Obj, selected_keys: Collection[str]) -> "Identity":
+        labels = all_labels(pod, namespace).items()
+        kept = frozenset(label for label in labels if label[0] in selected_keys or not is_incidental(label[0]))
+        return cls(kept, frozenset(pods.named_ports(pod).items()))
+
+    @classmethod
+    def from_object(cls, obj: Obj) -> "Identity":
+        ports = (((port["name"], port["protocol"]), port["port"]) for port in obj["spec"]["namedPorts"])
+        return cls(frozenset(obj["spec"]["labels"].items()), frozenset(ports))
+
+    def to_object(self, number: int) -> Obj:
+        ports = [{"name": name, "protocol": protocol, "port": port} for (name, protocol), port in sorted(self.port_items)]
+        return kinds.IDENTITY.new(str(number), spec={"labels": self.labels, "namedPorts": ports})
+
+    @cached_property
+    def labels(self) -> dict[str, str]:
+        return dict(sorted(self.label_items))
+
+    @cached_property
+    def named_ports(self) -> dict[tuple[str, str], int]:
+        return dict(self.port_items)
