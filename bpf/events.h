@@ -13,10 +13,22 @@ enum reason {
     FRAGMENT_NOT_FOUND = 175,
     POLICY_DENY = 181,
     ENDPOINT_NOT_READY = 203,
+    /* Our own. */
+    MTU_EXCEEDED = 1001,
+    INJECTED_LOSS = 1002,
 };
+
+/* netlab's own probes say so in their type of service, with two code points kept for local use.
+ * That changes what is reported of them, never what is done with them. */
+#define TOS_PROBE 0xec /* reported even in a flood */
+#define TOS_TRACE 0xfc /* and at every hook */
+
+/* Left on a packet that one of our programs drops, so that the drop tracer does not report it again. */
+#define MARK_REPORTED 0x6e6c6162
 
 #define IS_REPLY 1
 #define FLOOD 2 /* the last of its kind this second: the rest are only counted */
+#define BY_ROUTER 4
 
 struct event {
     u64 time;
@@ -27,12 +39,15 @@ struct event {
     u32 peer_identity;
     u32 reason;
     u32 flood; /* its key in `floods` */
+    u32 mtu;   /* of a faulty link */
+    u32 pad;
     u8 kind;
     u8 direction;
     u8 match;
     u8 flags;
     struct packet packet;
     struct packet related; /* what an ICMP error quotes, or where a Service led */
+    struct packet outer;   /* the VXLAN packet around it */
 };
 BPF_RINGBUF_OUTPUT(events, 1024);
 BPF_TABLE("array", u32, u64, lost_events, 1);
@@ -41,7 +56,8 @@ BPF_TABLE("array", u32, u64, lost_events, 1);
 #define EVENTS_A_SECOND 100
 struct flood {
     u64 second;
-    u64 seen;
+    u32 seen; /* in that second */
+    u32 skipped;
     u64 unreported; /* only grows */
 };
 BPF_TABLE("lru_hash", u32, struct flood, floods, 8192);
@@ -62,21 +78,25 @@ INLINE bool is_flooding(struct event *event)
     key = mix(key, event->kind << 24 ^ event->reason);
     event->flood = key;
 
-    struct flood first = {event->time / SECOND, 1};
+    struct flood first = {event->time / SECOND, 1, 0, 0};
     struct flood *flood = floods.lookup(&key);
     if (!flood) {
         floods.insert(&key, &first);
         return false;
     }
     if (flood->second != first.second) {
+        /* While a flood lasts, one report a second will do. */
+        bool lasting = flood->second + 1 == first.second && flood->skipped >= EVENTS_A_SECOND;
         flood->second = first.second;
-        flood->seen = 0;
+        flood->seen = lasting ? EVENTS_A_SECOND - 1 : 0;
+        flood->skipped = 0;
     }
-    u64 seen = ++flood->seen;
+    u32 seen = ++flood->seen;
     if (seen == EVENTS_A_SECOND)
         event->flags |= FLOOD;
     if (seen <= EVENTS_A_SECOND)
         return false;
+    flood->skipped++;
     __sync_fetch_and_add(&flood->unreported, 1);
     return true;
 }
@@ -85,10 +105,19 @@ INLINE void report(struct event *event, enum event_kind kind)
 {
     event->kind = kind;
     event->time = bpf_ktime_get_ns();
-    if (is_flooding(event) || !events.ringbuf_output(event, sizeof(*event), 0))
+    bool probe = event->packet.tos == TOS_PROBE || event->packet.tos == TOS_TRACE;
+    if ((!probe && is_flooding(event)) || !events.ringbuf_output(event, sizeof(*event), 0))
         return;
     u32 only = 0;
     u64 *lost = lost_events.lookup(&only);
     if (lost)
         __sync_fetch_and_add(lost, 1);
+}
+
+INLINE int drop(struct __sk_buff *skb, struct event *event, enum reason reason)
+{
+    event->reason = reason;
+    report(event, EVENT_DROP);
+    skb->mark = MARK_REPORTED;
+    return DROP;
 }

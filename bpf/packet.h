@@ -2,6 +2,8 @@
 #include "common.h"
 
 #define ETH_HEADER 14
+#define ETHERTYPE_IP 0x0800
+#define ETHERTYPE_ARP 0x0806
 
 #define TCP_FIN 0x01
 #define TCP_SYN 0x02
@@ -34,8 +36,9 @@ struct packet {
     u8 protocol;
     u8 fragment;
     u8 ttl;
-    u8 header; /* the IP header's length */
-    u16 pad;
+    u8 header;    /* the IP header's length */
+    u8 l4_header; /* TCP's or UDP's */
+    u8 tos;
 };
 
 struct ipv4 {
@@ -76,6 +79,7 @@ INLINE bool parse(enum medium medium, void *from, u32 offset, bool quoted, struc
     packet->id = bpf_ntohs(ip.id);
     packet->protocol = ip.protocol;
     packet->ttl = ip.ttl;
+    packet->tos = ip.tos;
     packet->header = (ip.version_length & 15) * 4;
     packet->fragment = (fragment >> 14 & 1) * DONT_FRAGMENT | (fragment >> 13 & 1) * MORE_FRAGMENTS;
     if (packet->header < sizeof(ip))
@@ -103,7 +107,14 @@ INLINE bool parse(enum medium medium, void *from, u32 offset, bool quoted, struc
     }
     packet->l4.sport = bpf_ntohs(words[0]);
     packet->l4.dport = bpf_ntohs(words[1]);
-    return !tcp || quoted || !load(medium, from, offset + 13, &packet->l4.type, 1);
+    packet->l4_header = 8;
+    if (!tcp || quoted)
+        return true;
+    if (load(medium, from, offset + 12, words, 2))
+        return false;
+    packet->l4_header = (bpf_ntohs(words[0]) >> 12) * 4;
+    packet->l4.type = bpf_ntohs(words[0]);
+    return true;
 }
 
 INLINE bool is_icmp_error(struct packet *packet)

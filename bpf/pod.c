@@ -2,9 +2,6 @@
 #include "conntrack.h"
 #include "policy.h"
 
-#define ETHERTYPE_IP 0x0800
-#define ETHERTYPE_ARP 0x0806
-
 /* Only the node's own processes are `host`. Traffic that it forwards under its own address has been
  * masqueraded, and must not gain the node's right to reach every pod. */
 INLINE u32 identity_seen(struct __sk_buff *skb, enum direction direction, struct endpoint *self,
@@ -102,15 +99,13 @@ INLINE int handle(struct __sk_buff *skb, enum direction direction)
 
     enum event_kind news = EVENT_DROP;
     enum reason reason = inspect(skb, direction, &event, lab->policy_mode == MODE_AUDIT, &news);
-    if (reason && lab->policy_mode == MODE_NONE)
-        return PASS;
     if (reason)
-        event.reason = reason;
+        return lab->policy_mode == MODE_NONE ? PASS : drop(skb, &event, reason);
     /* A packet between pods passes two hooks. Without a verdict to tell, one report is enough. */
     bool told_at_the_receiver = news == EVENT_TRACE && direction == EGRESS && is_pod(event.peer_identity);
-    if (reason || (news != EVENT_DROP && !told_at_the_receiver))
+    if (news != EVENT_DROP && (!told_at_the_receiver || event.packet.tos == TOS_TRACE))
         report(&event, news);
-    return reason ? DROP : PASS;
+    return PASS;
 }
 
 int from_pod(struct __sk_buff *skb)

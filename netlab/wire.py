@@ -3,7 +3,7 @@
 import json
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -48,7 +48,7 @@ def connect(path: Path) -> socket.socket:
     return connection
 
 
-def replies(connection: socket.socket, request: Message) -> Iterator[Message]:
+def replies(connection: socket.socket, request: Message) -> Generator[Message, None, None]:
     """Send a request and yield each reply until the other side hangs up."""
     connection.sendall(encode(request))
     with connection.makefile("rb") as lines:

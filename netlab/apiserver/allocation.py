@@ -61,7 +61,11 @@ class ServiceAllocator:
         self._ports = _Pool(store, _node_ports)
 
     def complete(self, service: Obj, old: Obj | None, network: IPv4Network) -> Obj:
-        spec = {field: value for field, value in service["spec"].items() if field not in ("clusterIP", "clusterIPs")}
+        spec = {
+            field: value
+            for field, value in service["spec"].items()
+            if field not in ("clusterIP", "clusterIPs")
+        }
         if spec["type"] != "ExternalName":
             address = self._address(service, old, network)
             spec |= {"clusterIP": address, "clusterIPs": [address], "ipFamilies": ["IPv4"]}
@@ -100,7 +104,9 @@ class ServiceAllocator:
             elif exposed:
                 number = had.get(port.get("name"))
                 if not number or number in taken:
-                    number = self._ports.allocate(NODE_PORTS, core.key(service), path, taken + list(filter(None, had.values())))
+                    number = self._ports.allocate(
+                        NODE_PORTS, core.key(service), path, taken + list(filter(None, had.values()))
+                    )
                 taken.append(number)
             ports.append({**port, "nodePort": number} if number else port)
         return ports

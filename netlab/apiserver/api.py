@@ -13,7 +13,6 @@ from netlab.objects.core import Key, Obj
 from netlab.objects.findings import Findings
 from netlab.objects.kinds import Kind
 
-BUILT_IN_NAMESPACES = ("default", "kube-system")
 _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 _SERVER_OWNED = ("uid", "creationTimestamp", "deletionTimestamp", "generation", "resourceVersion")
 
@@ -52,7 +51,9 @@ class Api:
             raise NetlabError(f"a lab holds at most {validation.MAX_PODS:,} pods")
         obj = core.with_metadata(obj, uid=str(uuid.uuid4()), creationTimestamp=core.now(), generation=1)
         first_status = {kinds.POD: {"phase": "Pending"}, kinds.NAMESPACE: {"phase": "Active"}}.get(kind)
-        return self.store.put(self._admit(core.with_status(obj, **first_status) if first_status else obj, None))
+        return self.store.put(
+            self._admit(core.with_status(obj, **first_status) if first_status else obj, None)
+        )
 
     def _free_name(self, kind: Kind, obj: Obj) -> str:
         while True:
@@ -62,7 +63,9 @@ class Api:
 
     def update(self, obj: Obj) -> Obj:
         old = self._latest(obj)
-        new = core.with_metadata(obj, **{field: old["metadata"][field] for field in _SERVER_OWNED if field in old["metadata"]})
+        new = core.with_metadata(
+            obj, **{field: old["metadata"][field] for field in _SERVER_OWNED if field in old["metadata"]}
+        )
         new.pop("status", None)
         new = self._admit(new | ({"status": old["status"]} if "status" in old else {}), old)
         if new.get("spec") != old.get("spec"):
@@ -81,11 +84,15 @@ class Api:
         old = self.get(kind, core.key(obj))
         if obj["metadata"].get("uid", core.uid(old)) != core.uid(old):
             raise Conflict(f"{core.title(obj)} has been replaced")
-        if kind is kinds.TOPOLOGY or (kind is kinds.NAMESPACE and core.name(obj) in BUILT_IN_NAMESPACES):
+        if kinds.is_permanent(obj):
             raise NetlabError(f"{core.title(obj)} lasts as long as the lab")
         if now or not (kind is kinds.NAMESPACE or (kind is kinds.POD and pods.node(old))):
             return self.store.remove(old)
-        return old if core.is_terminating(old) else self.store.put(core.with_metadata(old, deletionTimestamp=core.now()))
+        return (
+            old
+            if core.is_terminating(old)
+            else self.store.put(core.with_metadata(old, deletionTimestamp=core.now()))
+        )
 
     def add_named_nodes(self, names: Iterable[str]) -> None:
         old = self.topology_object()
@@ -109,6 +116,10 @@ class Api:
             _check_immutable(kind, old, obj)
         if kind is kinds.SERVICE:
             return self._services.complete(obj, old, self.topology().service_network)
+        if kind is kinds.FAULT and (target := obj["spec"]["target"]) not in (
+            known := self.topology().namespaces
+        ):
+            raise Invalid(("spec", "target"), f"the lab has no {target}{suggestion(target, list(known))}")
         if kind is kinds.TOPOLOGY:
             return topology_spec.allocate(obj, old, [])
         return obj

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from netlab.apiserver import allocation
-from netlab.apiserver.api import BUILT_IN_NAMESPACES, Api
+from netlab.apiserver.api import Api
 from netlab.errors import Conflict, Invalid, NetlabError
 from netlab.objects import core, kinds, pods, validation
 from netlab.objects.core import Obj
@@ -30,7 +30,9 @@ def apply(api: Api, objects: list[Obj]) -> Applied:
     result = Applied(outcomes=[""] * len(objects))
     order = list(kinds.ALL)
     # Services that ask for an address or a port come before those that take any.
-    ordered = sorted(enumerate(objects), key=lambda pair: (order.index(pair[1]["kind"]), not _asks_for_numbers(pair[1])))
+    ordered = sorted(
+        enumerate(objects), key=lambda pair: (order.index(pair[1]["kind"]), not _asks_for_numbers(pair[1]))
+    )
     with api.store.transaction():
         if not api.topology_object() and not any(kinds.of(obj) is kinds.TOPOLOGY for obj in objects):
             api.create(kinds.TOPOLOGY.new("default"))
@@ -41,7 +43,7 @@ def apply(api: Api, objects: list[Obj]) -> Applied:
                 raise Rejected(position, problem) from None
             except Conflict as conflict:
                 raise Rejected(position, Invalid((), str(conflict))) from None
-        for name in BUILT_IN_NAMESPACES:
+        for name in kinds.BUILT_IN_NAMESPACES:
             _ensure_namespace(api, name)
         api.add_named_nodes(filter(None, map(_named_node, objects)))
         check_pod_count(api)
@@ -88,7 +90,9 @@ def _apply_one(api: Api, obj: Obj, warnings: list[str]) -> str:
     if kind is kinds.TOPOLOGY and (running := api.topology_object()):
         obj = core.with_metadata(obj, name=core.name(running))
     if kind is kinds.SERVICE and allocation.is_foreign(obj, network := api.topology().service_network):
-        warnings.append(f"{core.title(obj)} gets a new ClusterIP: {obj['spec']['clusterIP']} is outside {network}")
+        warnings.append(
+            f"{core.title(obj)} gets a new ClusterIP: {obj['spec']['clusterIP']} is outside {network}"
+        )
         obj = core.with_spec(obj, clusterIP="")
     if references := obj["metadata"].get("ownerReferences"):
         obj = core.with_metadata(obj, ownerReferences=[_linked(api, obj, ref) for ref in references])

@@ -33,7 +33,9 @@ class Database:
         except sqlite3.Error as error:
             raise NetlabError(f"cannot open the lab's state in {path}: {error}") from None
         if found > FORMAT:
-            raise NetlabError(f"{path} has format {found}, from a newer netlab; this one reads up to {FORMAT}")
+            raise NetlabError(
+                f"{path} has format {found}, from a newer netlab; this one reads up to {FORMAT}"
+            )
 
     def revision(self) -> int:
         number: int = self._sql.execute("SELECT number FROM revision").fetchone()[0]
@@ -53,7 +55,9 @@ class Database:
                 for obj, deleted in changes:
                     row = (obj["kind"], *core.key(obj))
                     if deleted:
-                        self._sql.execute("DELETE FROM objects WHERE (kind, namespace, name) = (?, ?, ?)", row)
+                        self._sql.execute(
+                            "DELETE FROM objects WHERE (kind, namespace, name) = (?, ?, ?)", row
+                        )
                     else:
                         self._sql.execute("REPLACE INTO objects VALUES (?, ?, ?, ?)", (*row, json.dumps(obj)))
                 self._sql.execute("UPDATE revision SET number = ?", (revision,))

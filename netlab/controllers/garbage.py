@@ -18,7 +18,9 @@ class Orphans:
             component.informer(kind).on_change(self._changed)
 
     def _changed(self, old: Obj | None, new: Obj | None) -> None:
-        suspects = [new] if new and owner_uids(new) and (not old or owner_uids(old) != owner_uids(new)) else []
+        suspects = (
+            [new] if new and owner_uids(new) and (not old or owner_uids(old) != owner_uids(new)) else []
+        )
         if old and (not new or core.uid(new) != core.uid(old)):
             suspects += [child for index in self._owned for child in index[core.uid(old)]]
         for obj in suspects:
@@ -54,7 +56,12 @@ class Namespaces:
             return
         # Pods go first: they must not outlive the policies that protect them.
         for group in ([kinds.POD], _NAMESPACED):
-            left = [obj for kind in group for obj in self._component.informer(kind).all() if core.namespace(obj) == name]
+            left = [
+                obj
+                for kind in group
+                for obj in self._component.informer(kind).all()
+                if core.namespace(obj) == name
+            ]
             for obj in left:
                 await self._component.delete(obj)
             if left:
@@ -73,8 +80,11 @@ class StrandedPods:
         self._pods.on_change(lambda _, pod: wake() if pod and self._is_stranded(pod) else None)
 
     def _is_stranded(self, pod: Obj) -> bool:
-        started = pods.address(pod) or core.is_terminating(pod)
-        return bool(started and not self._nodes.get(("", pods.node(pod))))
+        node = self._nodes.get(("", pods.node(pod)))
+        if not node:
+            return bool(pods.address(pod) or core.is_terminating(pod))
+        # A node that moves to another segment is a new machine with the old name.
+        return core.status(pod).get("hostIP") not in (None, node["status"]["addresses"][0]["address"])
 
     async def _reconcile(self) -> None:
         for pod in list(filter(self._is_stranded, self._pods.all())):

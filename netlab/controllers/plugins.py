@@ -25,7 +25,12 @@ class Demand:
         spec = pod["spec"]
         running = pods.containers(spec)
         requests = {
-            name: max([sum(_request(one, name) for one in running), *(_request(one, name) for one in spec.get("initContainers", ()))])
+            name: max(
+                [
+                    sum(_request(one, name) for one in running),
+                    *(_request(one, name) for one in spec.get("initContainers", ())),
+                ]
+            )
             for name in _RESOURCES
         }
         field = "containerPort" if pods.on_host_network(pod) else "hostPort"
@@ -36,7 +41,9 @@ class Demand:
 
 def _request(container: Obj, name: str) -> int:
     resources = container.get("resources", {})
-    return quantity.millis(resources.get("requests", {}).get(name, resources.get("limits", {}).get(name)) or 0)
+    return quantity.millis(
+        resources.get("requests", {}).get(name, resources.get("limits", {}).get(name)) or 0
+    )
 
 
 @dataclass
@@ -60,7 +67,9 @@ class Load:
 class Candidate:
     def __init__(self, node: Obj, load: Load) -> None:
         self.node, self.load = node, load
-        self.allocatable = {name: quantity.millis(amount) for name, amount in node["status"]["allocatable"].items()}
+        self.allocatable = {
+            name: quantity.millis(amount) for name, amount in node["status"]["allocatable"].items()
+        }
 
 
 def _taints(pod: Demand, on: Candidate) -> Iterable[str]:
@@ -105,7 +114,12 @@ def _preferred_taints(pod: Demand, among: list[Candidate]) -> list[float]:
 
 def _least_allocated(pod: Demand, among: list[Candidate]) -> list[float]:
     return [
-        100 - 50 * sum((one.load.requested[name] + pod.requests[name]) / (one.allocatable[name] or 1) for name in _RESOURCES)
+        100
+        - 50
+        * sum(
+            (one.load.requested[name] + pod.requests[name]) / (one.allocatable[name] or 1)
+            for name in _RESOURCES
+        )
         for one in among
     ]
 

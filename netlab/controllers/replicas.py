@@ -18,7 +18,9 @@ async def _keep(component: Component, owner: Obj, children: list[Obj], wanted: i
 
 def _least_needed_first(children: list[Obj]) -> list[Obj]:
     """Unplaced, then unready, then those that share a node, then the newest."""
-    oldest_first = sorted(children, key=lambda pod: (pod["metadata"]["creationTimestamp"], pods.endpoint(pod)))
+    oldest_first = sorted(
+        children, key=lambda pod: (pod["metadata"]["creationTimestamp"], pods.endpoint(pod))
+    )
     crowd: Counter[str] = Counter()
     ranks = {}
     for pod in oldest_first:

@@ -26,9 +26,14 @@ class Reason(enum.IntEnum):
     FIRST_LOGICAL_DATAGRAM_FRAGMENT_NOT_FOUND = 175
     POLICY_DENY = 181
     DROP_EP_NOT_READY = 203
+    # Our own.
+    MTU_EXCEEDED = 1001
+    INJECTED_LOSS = 1002
 
 
-IS_REPLY, FLOOD = 1, 2
+IS_REPLY, FLOOD, BY_ROUTER = 1, 2, 4
+TOS_PROBE, TOS_TRACE = 0xEC, 0xFC
+ICMP, TCP, UDP = 1, 6, 17
 DONT_FRAGMENT, MORE_FRAGMENTS, LATER_FRAGMENT = 1, 2, 4
 
 
@@ -44,11 +49,21 @@ class Packet(NamedTuple):
     protocol: int
     fragment: int
     ttl: int
+    tos: int
+
+    @property
+    def is_icmp_error(self) -> bool:
+        return self.protocol == ICMP and self.type in (3, 11, 12)
+
+    @property
+    def is_fragmentation_needed(self) -> bool:
+        return (self.protocol, self.type, self.code) == (ICMP, 3, 4)
 
 
 class Event(NamedTuple):
     packet: Packet
-    related: Packet
+    related: Packet | None  # what an ICMP error quotes, or where a Service led
+    outer: Packet | None  # the VXLAN packet around it
     time: int  # CLOCK_MONOTONIC, in nanoseconds
     netns: int
     rule: int
@@ -57,19 +72,25 @@ class Event(NamedTuple):
     peer_identity: int
     reason: int
     flood: int
+    mtu: int
     kind: int
     direction: int
     match: int
     flags: int
 
 
-_HEAD = struct.Struct("=QQQIIIIIBBBB")
-_PACKET = struct.Struct("=4s4sHHBBHHBBB3x")
+_HEAD = struct.Struct("=QQQIIIIII4xBBBB")
+_PACKET = struct.Struct("=4s4sHHBBHHBBB2xB")
+_ABSENT = bytes(_PACKET.size)
+_PACKET_AT, _RELATED_AT, _OUTER_AT = (_HEAD.size + number * _PACKET.size for number in range(3))
+
+
+def _packet(record: bytes, offset: int) -> Packet:
+    source, destination, *rest = _PACKET.unpack_from(record, offset)
+    return Packet(socket.inet_ntoa(source), socket.inet_ntoa(destination), *rest)
 
 
 def decode(record: bytes) -> Event:
-    packet, related = (
-        Packet(socket.inet_ntoa(source), socket.inet_ntoa(destination), *rest)
-        for source, destination, *rest in _PACKET.iter_unpack(record[_HEAD.size :])
-    )
-    return Event(packet, related, *_HEAD.unpack_from(record))
+    related = None if record.startswith(_ABSENT, _RELATED_AT) else _packet(record, _RELATED_AT)
+    outer = None if record.startswith(_ABSENT, _OUTER_AT) else _packet(record, _OUTER_AT)
+    return Event(_packet(record, _PACKET_AT), related, outer, *_HEAD.unpack_from(record))

@@ -105,9 +105,16 @@ class Backend(NamedTuple):
     port: int
 
 
+class Link(NamedTuple):
+    mtu: int
+    loss: int  # of 2**32
+    routers: bool  # the loss is the router's doing, not that of the host at the far end
+
+
 class Flood(NamedTuple):
     second: int
     seen: int
+    skipped: int
     unreported: int
 
 
@@ -130,7 +137,8 @@ FORMATS: dict[type, struct.Struct] = {
         Service: "II",
         Slot: "II",
         Backend: "4sHxx",
-        Flood: "QQQ",
+        Link: "II?3x",
+        Flood: "QIIQ",
     }.items()
 }
 

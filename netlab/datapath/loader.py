@@ -10,10 +10,11 @@ from functools import cache
 from pathlib import Path
 
 from netlab import shipped
+from netlab.datapath import tracer
 from netlab.kernel import bpf, compiler
 
 CACHE = Path("/var/cache/netlab")
-_TC_PROGRAMS = ("from_pod", "to_pod")
+_TC_PROGRAMS = ("from_pod", "to_pod", "faulty_link")
 # Hook: the function that serves it, and the kernel's number for it.
 _SOCKET_HOOKS = {
     "connect4": ("outward4", 10),
@@ -34,15 +35,18 @@ def _source() -> str:
 def version() -> str:
     """Changes whenever the bytecode might."""
     kernel = os.uname()
-    return hashlib.sha256(f"{kernel.release} {kernel.version} {_source()}".encode()).hexdigest()[:24]
+    inputs = kernel.release, kernel.version, tracer.FIELDS, tracer.HOUSEKEEPING.pattern, _source()
+    return hashlib.sha256(repr(inputs).encode()).hexdigest()[:24]
 
 
-def compiled() -> compiler.Compiled:
+def compiled(*, afresh: bool = False) -> compiler.Compiled:
     """The bytecode. bcc runs once for each version, and later labs reuse its result."""
     cached = CACHE / f"{version()}.json"
-    with suppress(OSError, ValueError):
-        return compiler.Compiled(**json.loads(cached.read_bytes()))
-    result = compiler.compile_source(_source())
+    if not afresh:
+        with suppress(OSError, ValueError):
+            kept: compiler.Compiled = json.loads(cached.read_bytes())
+            return kept
+    result = compiler.compile_source(tracer.definitions() + _source())
     with suppress(OSError):  # a read-only or full disk only costs time
         CACHE.mkdir(mode=0o700, exist_ok=True)
         with tempfile.NamedTemporaryFile("w", dir=CACHE, delete=False) as file:
@@ -52,7 +56,10 @@ def compiled() -> compiler.Compiled:
 
 
 def load(pins: Path, cgroup: Path | None) -> None:
-    """Create maps and programs below `pins`, on a BPF file system, unless they are all there."""
+    """Create maps and programs below `pins`, on a BPF file system, unless they are all there.
+
+    Without a cgroup nothing is attached, which is enough to run the tc programs on made-up packets.
+    """
     if pins.exists():
         return
     code = compiled()
@@ -77,4 +84,6 @@ def load(pins: Path, cgroup: Path | None) -> None:
             for name, (function, hook) in _SOCKET_HOOKS.items():
                 fd = program(name, function, bpf.CGROUP_SOCK_ADDR, hook)
                 keep("links", name, bpf.link_cgroup(fd, cgroup, hook))
+            fd = program("trace_drop", "trace_drop", bpf.RAW_TRACEPOINT)
+            keep("links", "trace_drop", bpf.link_tracepoint(fd, "kfree_skb"))
     draft.rename(pins)

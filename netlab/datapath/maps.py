@@ -22,7 +22,9 @@ class Table(Generic[K, V]):
         self._value_of: Callable[..., V] = value
         self._key, self._value = layout.FORMATS[key], layout.FORMATS[value]
         if (self._key.size, self._value.size) != (self.map.key_size, self.map.value_size):
-            raise NetlabError(f"map {self.name} was made by another version of netlab; resume with `netlab up`")
+            raise NetlabError(
+                f"map {self.name} was made by another version of netlab; resume with `netlab up`"
+            )
 
     def get(self, key: K) -> V | None:
         value = self.map.get(self._key.pack(*key))
@@ -77,6 +79,7 @@ class Maps:
         self.conntrack = Table(folder / "conntrack", layout.ConnectionKey, layout.Connection)
         self.services = Table(folder / "services", layout.Frontend, layout.Service)
         self.backends = Table(folder / "backends", layout.Slot, layout.Backend)
+        self.links = Table(folder / "links", layout.Index, layout.Link)
         self.floods = Table(folder / "floods", layout.Index, layout.Flood)
         self.lost_events = Table(folder / "lost_events", layout.Index, layout.Wide)
         self.events = bpf.open_pinned(folder / "events")

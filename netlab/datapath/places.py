@@ -24,7 +24,9 @@ class PlaceAgent:
         if before != after and (cookie := self._cookies.pop(topology.pod_namespace(before), None)):
             self._places.delete(cookie)
         if before != after and after:
-            self._add(topology.pod_namespace(after), layout.Place(after // topology.ENDPOINTS_PER_NODE, after))
+            self._add(
+                topology.pod_namespace(after), layout.Place(after // topology.ENDPOINTS_PER_NODE, after)
+            )
 
     def _add(self, name: str, place: layout.Place) -> None:
         if self._namespaces.exists(name):
@@ -34,9 +36,13 @@ class PlaceAgent:
     async def _sync(self) -> None:
         lab = self._component.topology()
         services = lab.service_network
-        settings = layout.Settings(layout.POLICY_MODES[lab.policy], services.network_address.packed, services.netmask.packed)
+        settings = layout.Settings(
+            layout.POLICY_MODES[lab.policy], services.network_address.packed, services.netmask.packed
+        )
         self._maps.settings.put(layout.Index(0), settings)
-        underlay = dict.fromkeys([topology.SWITCH, topology.ROUTER, *(host.namespace for host in lab.hosts.values())], 0)
+        underlay = dict.fromkeys(
+            [topology.SWITCH, topology.ROUTER, *(host.namespace for host in lab.hosts.values())], 0
+        )
         underlay |= {node.namespace: node.index for node in lab.nodes.values()}
         for name, node in underlay.items():
             self._add(name, layout.Place(node, 0))

@@ -64,9 +64,13 @@ def exists(kind: ObjectKind, number: int) -> bool:
     return found and following.value == number
 
 
-def create_map(name: str, kind: int, key: int, value: int, entries: int, flags: int = 0, inner: int = 0) -> int:
+def create_map(
+    name: str, kind: int, key: int, value: int, entries: int, flags: int = 0, inner: int = 0
+) -> int:
     options = _options("6I", 0, 0, 0, 0, inner, flags)
-    return _check(library().bpf_map_create(kind, name.encode(), key, value, entries, options), f"create map {name}")
+    return _check(
+        library().bpf_map_create(kind, name.encode(), key, value, entries, options), f"create map {name}"
+    )
 
 
 def load_program(name: str, kind: int, attach_type: int, code: bytes) -> int:
@@ -86,6 +90,10 @@ def link_cgroup(program: int, group: Path, attach_type: int) -> int:
         return _check(library().bpf_link_create(program, fd, attach_type, None), f"attach to {group}")
     finally:
         os.close(fd)
+
+
+def link_tracepoint(program: int, name: str) -> int:
+    return _check(library().bpf_raw_tracepoint_open(name.encode(), program), f"attach to tracepoint {name}")
 
 
 def run_on_packet(program: int, frame: bytes, context: bytes) -> int:

@@ -16,7 +16,9 @@ _SO_NETNS_COOKIE = 71
 _EVERYWHERE = {
     "ipv4/conf/all/rp_filter": "0",
     "ipv4/conf/default/rp_filter": "0",
+    "ipv4/ip_forward": "0",
     "ipv4/icmp_ratemask": "0",  # a rate limit would make a closed UDP port look like a drop
+    "ipv4/ping_group_range": "0 2147483647",
     "ipv4/tcp_no_metrics_save": "1",
 }
 # Absent when the kernel has no IPv6 or no bridge netfilter, and then not needed.
@@ -103,6 +105,10 @@ class Namespaces:
     def socket(self, name: str, kind: int, protocol: int = 0, family: int = socket.AF_INET) -> socket.socket:
         with self.entered(name):
             return socket.socket(family, kind, protocol)
+
+    def forget_path_mtus(self, name: str) -> None:
+        with self.entered(name):
+            set_sysctl("ipv4/route/flush", "1")
 
     def cookie(self, name: str) -> int:
         with self.entered(name):

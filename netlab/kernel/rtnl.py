@@ -14,13 +14,14 @@ from typing import Any
 from pyroute2.netlink import rtnl
 from pyroute2.netlink.rtnl.ifaddrmsg import ifaddrmsg
 from pyroute2.netlink.rtnl.ifinfmsg import IFF_LOWER_UP, IFF_UP, ifinfmsg
-from pyroute2.netlink.rtnl.ndmsg import NTF_SELF, NUD_PERMANENT, ndmsg
+from pyroute2.netlink.rtnl.ndmsg import NTF_MASTER, NTF_SELF, NUD_NOARP, NUD_PERMANENT, ndmsg
 from pyroute2.netlink.rtnl.rtmsg import RTNH_F_ONLINK, rtmsg
 
 from netlab.kernel.netlink import CREATE, EXISTS, MISSING, REPLACE, Netlink, Request
 
 LOOPBACK = 1
 _MAIN_TABLE = 254
+_LOCK_MTU = 1 << 2
 
 
 def _encode(layout: Any, attrs: dict[str, Any], **fields: int) -> bytes:
@@ -60,8 +61,16 @@ def vxlan(name: str, index: int, *, vni: int, port: int, uplink: int, local: str
 
 
 @lru_cache(maxsize=4096)
-def link(index: int, *, up: bool = True, mtu: int | None = None, master: int | None = None) -> Request:
-    attrs = {"IFLA_MTU": mtu, "IFLA_MASTER": master}
+def link(
+    index: int,
+    *,
+    up: bool = True,
+    mtu: int | None = None,
+    master: int | None = None,
+    segments: int | None = None,
+) -> Request:
+    """`segments` is the most that one offloaded packet may stand for."""
+    attrs = {"IFLA_MTU": mtu, "IFLA_MASTER": master, "IFLA_GSO_MAX_SEGS": segments}
     body = _encode(ifinfmsg, attrs, index=index, flags=IFF_UP if up else 0, change=IFF_UP)
     return Request(f"set device {index}", rtnl.RTM_NEWLINK, 0, body)
 
@@ -80,10 +89,13 @@ def _route(to: str, attrs: dict[str, Any], **fields: int) -> bytes:
 
 
 @lru_cache(maxsize=4096)
-def route(to: str, *, via: str | None = None, device: int | None = None, onlink: bool = False) -> Request:
+def route(
+    to: str, device: int | None, *, via: str | None = None, onlink: bool = False, mtu: int | None = None
+) -> Request:
+    metrics = {"attrs": [("RTAX_MTU", mtu), ("RTAX_LOCK", _LOCK_MTU)]} if mtu else None
     body = _route(
         to,
-        {"RTA_GATEWAY": via, "RTA_OIF": device},
+        {"RTA_GATEWAY": via, "RTA_OIF": device, "RTA_METRICS": metrics},
         proto=rtnl.rt_proto["boot"],
         type=rtnl.rt_type["unicast"],
         scope=rtnl.rt_scope["universe" if via else "link"],
@@ -123,6 +135,14 @@ def fdb(index: int, mac: str, remote: str, *, present: bool = True) -> Request:
     return _neighbour(f"FDB entry {mac}", present, body)
 
 
+def bridge_entry(port: int, mac: str) -> Request:
+    """A static entry: the bridge then never floods frames for this address."""
+    body = _encode(
+        ndmsg, {"NDA_LLADDR": mac}, family=socket.AF_BRIDGE, ifindex=port, state=NUD_NOARP, flags=NTF_MASTER
+    )
+    return _neighbour(f"bridge entry {mac}", True, body)
+
+
 @dataclass(frozen=True)
 class Link:
     index: int
@@ -150,3 +170,24 @@ def find_link(netlink: Netlink, index: int) -> Link | None:
         if error.errno != errno.ENODEV:
             raise
         return None
+
+
+@dataclass(frozen=True)
+class Route:
+    device: int
+    via: str | None
+    mtu: int | None  # if the route has its own, set or learned
+    local: bool
+
+
+def find_route(netlink: Netlink, destination: str) -> Route | None:
+    """The kernel's own answer to where a packet would go."""
+    question = _encode(rtmsg, {"RTA_DST": destination}, family=socket.AF_INET, dst_len=32)
+    try:
+        message = _decode(rtmsg, netlink.ask(rtnl.RTM_GETROUTE, question))
+    except OSError:
+        return None
+    local = message["type"] == rtnl.rt_type["local"]
+    return Route(
+        message.get("RTA_OIF"), message.get("RTA_GATEWAY"), message.get(("RTA_METRICS", "RTAX_MTU")), local
+    )

@@ -3,6 +3,7 @@
 They are sent once for every pod. Through pyroute2 a pod costs five times as much.
 """
 
+import errno
 import socket
 import struct
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from typing import NamedTuple
 from netlab.kernel.netlink import CREATE, EXISTS, MISSING, REPLACE, Request, attribute
 
 _NEWLINK, _DELLINK, _NEWADDR, _NEWROUTE, _NEWNEIGH, _NEWQDISC, _NEWFILTER = 16, 17, 20, 24, 28, 36, 44
+_DELQDISC = 37
 _CLSACT = 0xFFFFFFF1
 INGRESS, EGRESS = 0xFFFFFFF2, 0xFFFFFFF3
 _DOOMED = 0x6E6C  # a device group that nothing else uses
@@ -59,7 +61,13 @@ def pair(here: End, there: End, namespace_fd: int) -> Request:
 
 
 def up(index: int, mtu: int | None = None) -> Request:
-    return Request(f"bring up device {index}", _NEWLINK, 0, _device(index, 1) + (_u32(4, mtu) if mtu else b""))
+    return Request(
+        f"bring up device {index}", _NEWLINK, 0, _device(index, 1) + (_u32(4, mtu) if mtu else b"")
+    )
+
+
+def set_mtu(index: int, mtu: int) -> Request:
+    return Request(f"set the MTU of device {index}", _NEWLINK, 0, _device(index) + _u32(4, mtu), MISSING)
 
 
 def delete(indexes: list[int]) -> list[Request]:
@@ -89,15 +97,23 @@ def host_route(index: int, address: str, source: str) -> Request:
 
 def default_route(index: int, gateway: str) -> Request:
     """Through a gateway that is on the link, though in none of the device's subnets."""
-    return Request("add default route", _NEWROUTE, REPLACE, _route(0, 0, 4) + _ip(5, gateway) + _u32(4, index))
+    return Request(
+        "add default route", _NEWROUTE, REPLACE, _route(0, 0, 4) + _ip(5, gateway) + _u32(4, index)
+    )
 
 
 def _tc(index: int, handle: int, parent: int, info: int = 0) -> bytes:
     return struct.pack("=BxxxiIII", 0, index, handle, parent, info)
 
 
+def no_clsact(index: int) -> Request:
+    return Request("remove clsact", _DELQDISC, 0, _tc(index, 0, _CLSACT), (*MISSING, errno.EINVAL))
+
+
 def clsact(index: int) -> Request:
-    return Request("add clsact", _NEWQDISC, CREATE, _tc(index, 0xFFFF0000, _CLSACT) + _text(1, "clsact"), EXISTS)
+    return Request(
+        "add clsact", _NEWQDISC, CREATE, _tc(index, 0xFFFF0000, _CLSACT) + _text(1, "clsact"), EXISTS
+    )
 
 
 def attach(index: int, hook: int, program_fd: int, name: str) -> Request:

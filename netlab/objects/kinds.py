@@ -21,7 +21,11 @@ class Kind(NamedTuple):
         return self.api_version.rpartition("/")[0]
 
     def new(self, name: str, namespace: str = "", **fields: Any) -> dict[str, Any]:
-        metadata = {"name": name, **({"namespace": namespace} if namespace else {}), **fields.pop("metadata", {})}
+        metadata = {
+            "name": name,
+            **({"namespace": namespace} if namespace else {}),
+            **fields.pop("metadata", {}),
+        }
         return {"apiVersion": self.api_version, "kind": self.name, "metadata": metadata, **fields}
 
 
@@ -36,7 +40,9 @@ def _kind(name: str, api_version: str, plural: str, short: str = "", **traits: A
 # Objects are applied in this order: what others depend on first, and owners before what they own.
 TOPOLOGY = _kind("Topology", OWN_API, "topologies", namespaced=False)
 NAMESPACE = _kind("Namespace", "v1", "namespaces", "ns", namespaced=False, model="core_v1")
-NETWORK_POLICY = _kind("NetworkPolicy", "networking.k8s.io/v1", "networkpolicies", "netpol", model="networking_v1")
+NETWORK_POLICY = _kind(
+    "NetworkPolicy", "networking.k8s.io/v1", "networkpolicies", "netpol", model="networking_v1"
+)
 SERVICE = _kind("Service", "v1", "services", "svc", model="core_v1")
 ENDPOINT_SLICE = _kind("EndpointSlice", "discovery.k8s.io/v1", "endpointslices", model="discovery_v1")
 DEPLOYMENT = _kind("Deployment", "apps/v1", "deployments", "deploy", model="apps_v1")
@@ -48,6 +54,8 @@ CRON_JOB = _kind("CronJob", "batch/v1", "cronjobs", "cj", model="batch_v1")
 JOB = _kind("Job", "batch/v1", "jobs", model="batch_v1")
 POD = _kind("Pod", "v1", "pods", "po", model="core_v1")
 NODE = _kind("Node", "v1", "nodes", "no", namespaced=False)
+FAULT = _kind("Fault", OWN_API, "faults", namespaced=False)
+EXPECTATION = _kind("Expectation", OWN_API, "expectations")
 IDENTITY = _kind("Identity", OWN_API, "identities", namespaced=False)
 _kind("ServiceAccount", "v1", "serviceaccounts", "sa", inert=True)
 _kind("ConfigMap", "v1", "configmaps", "cm", inert=True)
@@ -56,16 +64,23 @@ _kind("Secret", "v1", "secrets", inert=True)
 WORKLOADS = (DEPLOYMENT, REPLICA_SET, REPLICATION_CONTROLLER, DAEMON_SET, STATEFUL_SET, JOB)
 SCALABLE = (DEPLOYMENT, REPLICA_SET, REPLICATION_CONTROLLER, STATEFUL_SET)
 MADE_BY_THE_LAB = (NODE, IDENTITY)
+BUILT_IN_NAMESPACES = ("default", "kube-system")
 
 
 def of(obj: dict[str, Any]) -> Kind:
     return ALL[obj["kind"]]
 
 
+def is_permanent(obj: dict[str, Any]) -> bool:
+    return of(obj) is TOPOLOGY or (of(obj) is NAMESPACE and obj["metadata"]["name"] in BUILT_IN_NAMESPACES)
+
+
 def find(word: str) -> Kind | None:
     """The kind that a word means on a command line: pod, pods, po, deployments.apps."""
     word = word.lower().partition(".")[0]
-    return next((kind for kind in ALL.values() if word and word in (kind.name.lower(), kind.plural, kind.short)), None)
+    return next(
+        (kind for kind in ALL.values() if word and word in (kind.name.lower(), kind.plural, kind.short)), None
+    )
 
 
 def named(word: str) -> Kind:

@@ -8,12 +8,29 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from netlab.errors import FieldPath, Invalid, NetlabError
-from netlab.objects import core, defaults, dumps, kinds, schema, sources, support, topology_spec, validation, yamlfile
+from netlab.objects import (
+    core,
+    defaults,
+    dumps,
+    expectations,
+    faults,
+    kinds,
+    schema,
+    sources,
+    support,
+    topology_spec,
+    validation,
+    yamlfile,
+)
 from netlab.objects.core import Obj
 from netlab.objects.findings import Findings
 
 _MOST_ERRORS_SHOWN = 20
-_OWN_SPECS: dict[kinds.Kind, Any] = {kinds.TOPOLOGY: topology_spec.SPEC}
+_OWN_SPECS: dict[kinds.Kind, Any] = {
+    kinds.TOPOLOGY: topology_spec.SPEC,
+    kinds.FAULT: faults.SPEC,
+    kinds.EXPECTATION: expectations.SPEC,
+}
 _STRICT = (kinds.NETWORK_POLICY, *_OWN_SPECS)
 
 
@@ -53,8 +70,14 @@ class Manifests:
         return next((obj for obj in self.objects if kinds.of(obj) is kinds.TOPOLOGY), None)
 
 
-def load(paths: Iterable[str], namespace: str | None = None, *, ignore_unsupported: bool = False) -> Manifests:
-    return parse((file for path in paths for file in sources.read(path)), namespace, ignore_unsupported=ignore_unsupported)
+def load(
+    paths: Iterable[str], namespace: str | None = None, *, ignore_unsupported: bool = False
+) -> Manifests:
+    return parse(
+        (file for path in paths for file in sources.read(path)),
+        namespace,
+        ignore_unsupported=ignore_unsupported,
+    )
 
 
 def parse(
@@ -100,7 +123,9 @@ def parse(
     return result
 
 
-def _documents(files: Iterable[tuple[str, bytes]], warnings: list[str], errors: list[str]) -> Iterator[Document]:
+def _documents(
+    files: Iterable[tuple[str, bytes]], warnings: list[str], errors: list[str]
+) -> Iterator[Document]:
     for name, data in files:
         if os.path.basename(name).lower().startswith("kustomization."):
             warnings.append(f"{name}: not applied; to use it, run: kubectl kustomize DIR | netlab up -")
@@ -114,7 +139,9 @@ def _documents(files: Iterable[tuple[str, bytes]], warnings: list[str], errors: 
             document = Document(tree.value, name, tree)
             for path in tree.repeated:
                 if len(path) == 1:
-                    errors.append(document.describe(Invalid(path, "is given twice; is a --- line missing above?")))
+                    errors.append(
+                        document.describe(Invalid(path, "is given twice; is a --- line missing above?"))
+                    )
                     break
                 warnings.append(document.describe(Invalid(path, "is given twice; the later one counts")))
             else:
@@ -126,7 +153,11 @@ def _unwrap(document: Document) -> Iterator[Document]:
     if isinstance(value, list):
         for at, item in enumerate(value):
             yield from _unwrap(replace(document, obj=item, root=(*document.root, at)))
-    elif isinstance(value, dict) and str(value.get("kind")).endswith("List") and isinstance(value.get("items", 0), list | None):
+    elif (
+        isinstance(value, dict)
+        and str(value.get("kind")).endswith("List")
+        and isinstance(value.get("items", 0), list | None)
+    ):
         implied = {"apiVersion": value.get("apiVersion"), "kind": value["kind"].removesuffix("List")}
         for at, item in enumerate(value["items"] or ()):
             item = implied | item if isinstance(item, dict) and implied["kind"] else item
@@ -135,14 +166,20 @@ def _unwrap(document: Document) -> Iterator[Document]:
         yield document
 
 
-def _checked(document: Document, namespace: str | None, findings: Findings, without_effect: Counter[str]) -> Document:
+def _checked(
+    document: Document, namespace: str | None, findings: Findings, without_effect: Counter[str]
+) -> Document:
     """With its object cleaned and checked, or with none if it is skipped."""
     obj = document.obj
     if not isinstance(obj, dict):
         raise Invalid((), "is not a Kubernetes object: it needs apiVersion, kind and metadata")
     for required in ("apiVersion", "kind"):
         if not isinstance(obj.get(required), str):
-            near = [name for name in obj if name.lower() == required.lower() != name or name != required == name.strip()]
+            near = [
+                name
+                for name in obj
+                if name.lower() == required.lower() != name or name != required == name.strip()
+            ]
             raise Invalid((required,), "is required" + (f"; {near[0]!r} is not it" if near else ", as text"))
     kind = support.classify(obj["apiVersion"], obj["kind"])
     if kind is None or kind.inert:

@@ -41,6 +41,24 @@ def resolve_port(pod: Obj, port: int | str, protocol: str) -> int | None:
     return port if isinstance(port, int) else named_ports(pod).get((port, protocol))
 
 
+def served_ports(pod: Obj, services: list[Obj]) -> set[Port]:
+    """Its containers' ports, its probes' ports and the target ports of the Services that select it."""
+    wanted = [
+        (port["targetPort"], port["protocol"]) for service in services for port in service["spec"]["ports"]
+    ]
+    wanted += [
+        (port, "TCP")
+        for container in containers(pod["spec"])
+        for probe in ("readinessProbe", "livenessProbe", "startupProbe")
+        for action in ("httpGet", "tcpSocket", "grpc")
+        if (port := container.get(probe, {}).get(action, {}).get("port"))
+    ]
+    resolved = {
+        Port(protocol, number) for port, protocol in wanted if (number := resolve_port(pod, port, protocol))
+    }
+    return resolved | {port for _, port in declared_ports(pod)}
+
+
 def node(pod: Obj) -> str:
     value: str = pod["spec"].get("nodeName", "")
     return value

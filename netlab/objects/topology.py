@@ -5,6 +5,7 @@ Device indexes are unique in a lab, but for `flannel.1` and a pod's `eth0`.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from ipaddress import IPv4Address, IPv4Network
 from typing import NamedTuple
 
@@ -13,12 +14,13 @@ from netlab.objects.core import Obj
 
 SWITCH = "switch"  # the namespace that holds every segment's bridge
 ROUTER = "router"
+ROUTER_TARGET = "router/core"
 VXLAN_OVERHEAD = 50  # outer IP 20, UDP 8, VXLAN 8, inner Ethernet 14
 VXLAN_PORT = 8472
 VXLAN_DEVICE = "flannel.1"
 # Low indexes are left to the tunnel devices that some kernels put in every new namespace.
 VXLAN_INDEX, POD_DEVICE_INDEX = 50, 51
-ENDPOINTS_PER_NODE = 100_000  # a pod's veth has index: its node's × this + a serial number
+ENDPOINTS_PER_NODE = 100_000  # a pod's veth has index: its node's times this, plus a serial number
 
 
 class Device(NamedTuple):
@@ -129,6 +131,25 @@ class Topology:
     nodes: dict[str, Node]
     hosts: dict[str, Host]
 
+    def cables(self, target: str) -> list[Cable]:
+        """The links of node/NAME, host/NAME or router/core; none if there is no such thing."""
+        if target == ROUTER_TARGET:
+            return [one.uplink for one in self.segments] + [host.uplink for host in self.hosts.values()]
+        machine = self.machines.get(target)
+        return [machine.uplink] if machine else []
+
+    @cached_property
+    def machines(self) -> dict[str, Node | Host]:
+        """By target."""
+        return {f"node/{name}": node for name, node in self.nodes.items()} | {
+            f"host/{name}": host for name, host in self.hosts.items()
+        }
+
+    @cached_property
+    def namespaces(self) -> dict[str, str]:
+        """By target: all but the pods' and the switch's."""
+        return {ROUTER_TARGET: ROUTER} | {target: one.namespace for target, one in self.machines.items()}
+
     @property
     def dns_address(self) -> IPv4Address:
         return self.service_network[10]
@@ -155,7 +176,14 @@ def _read(obj: Obj) -> Topology:
     specs = {one["name"]: one for one in spec["nodes"]}
     plain = topology_spec.complete({"nodes": [{}]})["nodes"][0]
     nodes = {
-        name: Node(name, one["index"], segments[one["segment"]], one["address"], IPv4Network(one["podCIDR"]), specs.get(name, plain))
+        name: Node(
+            name,
+            one["index"],
+            segments[one["segment"]],
+            one["address"],
+            IPv4Network(one["podCIDR"]),
+            specs.get(name, plain),
+        )
         for name, one in given["nodes"].items()
     }
     mtus = [segment.mtu for segment in segments.values()]

@@ -17,7 +17,14 @@ MAX_SEGMENTS = 64
 CHANGEABLE = ("nodes", "hosts", "podMTU")
 
 _TAINT = {"key": str, "value": str, "effect": str}
-_NODE = {"name": str, "segment": str, "cpu": QUANTITY, "memory": QUANTITY, "labels": Map(str), "taints": [_TAINT]}
+_NODE = {
+    "name": str,
+    "segment": str,
+    "cpu": QUANTITY,
+    "memory": QUANTITY,
+    "labels": Map(str),
+    "taints": [_TAINT],
+}
 SPEC = {
     "backend": str,
     "directRouting": bool,
@@ -60,7 +67,9 @@ def complete(spec: Obj) -> Obj:
         spread = zip(range(nodes), _node_names(), itertools.cycle(segments), strict=False)
         nodes = [{"name": name, "segment": segment["name"]} for _, name, segment in spread]
     nodes = [{"segment": segments[0]["name"], "cpu": 256, "memory": "1Ti", **node} for node in nodes]
-    hosts = [{"address": f"203.0.113.{(10 + at) % 256}", **host} for at, host in enumerate(spec.get("hosts", ()))]
+    hosts = [
+        {"address": f"203.0.113.{(10 + at) % 256}", **host} for at, host in enumerate(spec.get("hosts", ()))
+    ]
     return {**_DEFAULTS, **spec, "segments": segments, "nodes": nodes, "hosts": hosts}
 
 
@@ -96,7 +105,10 @@ def check(spec: Obj, findings: Findings) -> None:
 
 def _check_node(path: FieldPath, node: Obj, segments: list[str], findings: Findings) -> None:
     if node["segment"] not in segments:
-        findings.error((*path, "segment"), f"no segment is named {node['segment']!r}{suggestion(node['segment'], segments)}")
+        findings.error(
+            (*path, "segment"),
+            f"no segment is named {node['segment']!r}{suggestion(node['segment'], segments)}",
+        )
     for resource in ("cpu", "memory"):
         try:
             quantity.millis(node[resource])
@@ -111,7 +123,10 @@ def _check_node(path: FieldPath, node: Obj, segments: list[str], findings: Findi
 
 
 def _check_addresses(spec: Obj, findings: Findings) -> None:
-    ranges: list[tuple[FieldPath, str, int]] = [(("podCIDR",), spec["podCIDR"], 24), (("serviceCIDR",), spec["serviceCIDR"], 27)]
+    ranges: list[tuple[FieldPath, str, int]] = [
+        (("podCIDR",), spec["podCIDR"], 24),
+        (("serviceCIDR",), spec["serviceCIDR"], 27),
+    ]
     ranges += [(("segments", at, "cidr"), one["cidr"], 29) for at, one in enumerate(spec["segments"])]
     ranges += [(("hosts", at, "address"), one["address"], 32) for at, one in enumerate(spec["hosts"])]
     taken = dict.fromkeys(_SPECIAL, "reserved range")
@@ -119,7 +134,9 @@ def _check_addresses(spec: Obj, findings: Findings) -> None:
         try:
             network = IPv4Network(IPv4Address(text) if longest == 32 else text)
         except ValueError as error:
-            findings.error(("spec", *path), f"{text!r} is not an IPv4 {'address' if longest == 32 else 'CIDR'}: {error}")
+            findings.error(
+                ("spec", *path), f"{text!r} is not an IPv4 {'address' if longest == 32 else 'CIDR'}: {error}"
+            )
             continue
         if network.prefixlen > longest:
             findings.error(("spec", *path), f"{text} is too small; use a /{longest} or larger")
@@ -144,14 +161,18 @@ def allocate(topology: Obj, old: Obj | None, named: list[str]) -> Obj:
         was = complete(old.get("spec", {}))
         for field in SPEC:
             if field not in CHANGEABLE and was[field] != spec[field]:
-                raise Invalid(("spec", field), f"cannot change in a running lab, unlike {', '.join(CHANGEABLE)}")
+                raise Invalid(
+                    ("spec", field), f"cannot change in a running lab, unlike {', '.join(CHANGEABLE)}"
+                )
     wanted = {node["name"]: node["segment"] for node in spec["nodes"]}
     if "nodes" not in topology.get("spec", {}):
         extra = [*(name for name, node in before.get("nodes", {}).items() if node.get("named")), *named]
         wanted |= {name: spec["segments"][0]["name"] for name in extra if name not in wanted}
     nodes = _allocate_nodes(spec, wanted, before.get("nodes", {}))
     old_hosts = before.get("hosts", {})
-    free = (index for index in itertools.count(1) if all(host["index"] != index for host in old_hosts.values()))
+    free = (
+        index for index in itertools.count(1) if all(host["index"] != index for host in old_hosts.values())
+    )
     hosts = {
         host["name"]: kept
         if (kept := old_hosts.get(host["name"])) and kept["address"] == host["address"]
@@ -168,7 +189,9 @@ def _allocate_nodes(spec: Obj, wanted: dict[str, str], before: dict[str, Obj]) -
     # What a departing node frees is not handed out in the same step: its pods are still running.
     used = {value for node in before.values() for value in (node["index"], node["address"])}
     indexes = (index for index in range(1, room) if index not in used)
-    addresses = {segment["name"]: _free_addresses(IPv4Network(segment["cidr"]), used) for segment in spec["segments"]}
+    addresses = {
+        segment["name"]: _free_addresses(IPv4Network(segment["cidr"]), used) for segment in spec["segments"]
+    }
     listed = {node["name"] for node in spec["nodes"]}
     if len(wanted) > MAX_NODES:
         raise Invalid(("spec", "nodes"), f"pods name so many nodes that there would be over {MAX_NODES}")

@@ -3,7 +3,7 @@
 from ipaddress import IPv4Address, ip_address, ip_network
 
 from netlab.errors import FieldPath
-from netlab.objects import core, kinds, quantity, selectors, topology_spec
+from netlab.objects import core, expectations, faults, kinds, quantity, selectors, topology_spec
 from netlab.objects.core import Obj
 from netlab.objects.findings import Findings
 from netlab.objects.names import check_labels, check_name, check_selector
@@ -31,6 +31,10 @@ def check(obj: Obj, findings: Findings) -> None:
         _policy(spec, findings)
     elif kind is kinds.TOPOLOGY:
         topology_spec.check(spec, findings)
+    elif kind is kinds.FAULT:
+        faults.check(spec, findings)
+    elif kind is kinds.EXPECTATION:
+        expectations.check(spec, findings)
     elif kind is kinds.CRON_JOB:
         findings.warn((), "stored, but not scheduled: it makes no pods")
 
@@ -72,7 +76,9 @@ def _container(path: FieldPath, container: Obj, findings: Findings) -> None:
         findings.one_of((*here, "protocol"), port["protocol"], *_PROTOCOLS)
     for probe in ("readinessProbe", "livenessProbe", "startupProbe"):
         for action in ("httpGet", "tcpSocket", "grpc"):
-            _port((*path, probe, action, "port"), container.get(probe, {}).get(action, {}).get("port"), findings)
+            _port(
+                (*path, probe, action, "port"), container.get(probe, {}).get(action, {}).get("port"), findings
+            )
     for bound in ("requests", "limits"):
         for resource, amount in container.get("resources", {}).get(bound, {}).items():
             try:

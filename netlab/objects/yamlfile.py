@@ -23,7 +23,9 @@ _WORDS: dict[str, Any] = {
     for word in words.split()
     for spelling in (word, word.title(), word.upper())
 } | {"": None}
-_INTEGER = re.compile(r"[-+]?(0x[0-9a-f]{1,16}|0o?[0-7]{1,22}|0b[01]{1,64}|[1-9][0-9]{0,19}|0)", re.IGNORECASE)
+_INTEGER = re.compile(
+    r"[-+]?(0x[0-9a-f]{1,16}|0o?[0-7]{1,22}|0b[01]{1,64}|[1-9][0-9]{0,19}|0)", re.IGNORECASE
+)
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 
 
@@ -146,3 +148,16 @@ def read(data: bytes, source: str) -> list[Tree]:
     except yaml.reader.ReaderError as error:
         number = data.count(b"\n", 0, error.position) + 1
         raise NetlabError(f"{source}:{number}: not UTF-8 text ({error.reason}); save it as UTF-8") from None
+
+
+class _Writer(yaml.CSafeDumper):
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        # Quote what would otherwise be read back as something other than text.
+        return self.represent_scalar("tag:yaml.org,2002:str", data, None if _plain(data) is data else '"')
+
+
+_Writer.add_representer(str, _Writer.represent_str)
+
+
+def write(value: Any) -> str:
+    return yaml.dump(value, Dumper=_Writer, allow_unicode=True)

@@ -11,11 +11,13 @@ KINDS = (kinds.NETWORK_POLICY,)
 class Catalog:
     def __init__(self) -> None:
         self._policies: dict[tuple[str, str, str], Policy] = {}
+        self._sorted: list[Policy] | None = None
         self.rules: dict[int, Rule] = {}
 
     def change(self, old: Obj | None, new: Obj | None) -> None:
         if old and new and old["spec"] == new["spec"]:
             return
+        self._sorted = None
         if old:
             for rule in self._policies.pop((old["kind"], *core.key(old))).rules:
                 del self.rules[rule.number]
@@ -24,4 +26,7 @@ class Catalog:
             self.rules.update({rule.number: rule for rule in policy.rules})
 
     def policies(self) -> list[Policy]:
-        return [self._policies[key] for key in sorted(self._policies)]
+        """A snapshot: later changes make a new list."""
+        if self._sorted is None:
+            self._sorted = [self._policies[key] for key in sorted(self._policies)]
+        return self._sorted

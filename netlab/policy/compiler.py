@@ -46,7 +46,10 @@ class Universe:
             ]
             fewest = min(narrowed, key=lambda sets: sum(map(len, sets)), default=[set(self.pods)])
             self._selections[selector] = [
-                number for numbers in fewest for number in numbers if selectors.matches(selector, self.pods[number].labels)
+                number
+                for numbers in fewest
+                for number in numbers
+                if selectors.matches(selector, self.pods[number].labels)
             ]
         return self._selections[selector]
 
@@ -67,7 +70,8 @@ def rule_sets(policies: Iterable[Policy], universe: Universe) -> dict[tuple[int,
                 gathered[number, direction] += rules
     return {
         (number, direction): RuleSet(tuple(rules), universe.pods[number].port_items)
-        if direction is Direction.INGRESS and any(isinstance(port, NamedPort) for rule in rules for port in rule.ports or ())
+        if direction is Direction.INGRESS
+        and any(isinstance(port, NamedPort) for rule in rules for port in rule.ports or ())
         else RuleSet(tuple(rules))
         for (number, direction), rules in gathered.items()
     }

@@ -1,0 +1,31 @@
+/* Reading a packet anywhere in the lab, where it may be inside VXLAN or stand for many segments. */
+#include "events.h"
+
+#define VXLAN_PORT 8472
+#define VXLAN_HEADERS (8 + 8 + ETH_HEADER) /* between the outer IP header and the inner */
+
+/* Fills in the event's packets, with the lengths that they would have on a wire. */
+INLINE bool describe(enum medium medium, void *from, u32 offset, u32 gso_size, struct event *event)
+{
+    struct packet *packet = &event->packet;
+    struct packet inner = {};
+
+    if (!parse(medium, from, offset, false, packet))
+        return false;
+    u32 inside = offset + packet->header + VXLAN_HEADERS;
+    if (packet->protocol == PROTO_UDP && packet->l4.dport == VXLAN_PORT &&
+        parse(medium, from, inside, false, &inner)) {
+        event->outer = *packet;
+        *packet = inner;
+        offset = inside;
+    }
+    u32 segment = packet->header + packet->l4_header + gso_size;
+    if (gso_size && segment < packet->length) {
+        if (event->outer.length)
+            event->outer.length -= packet->length - segment;
+        packet->length = segment;
+    }
+    if (is_icmp_error(packet))
+        parse(medium, from, offset + packet->header + 8, true, &event->related);
+    return true;
+}

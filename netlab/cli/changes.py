@@ -1,0 +1,135 @@
+"""apply, delete, scale and wait."""
+
+from typing import Any
+
+import click
+
+from netlab.cli import common, naming
+from netlab.errors import NetlabError
+from netlab.objects import core, kinds
+
+
+def report(changes: list[tuple[str, str, str, str]], answer: dict[str, Any], output: str | None) -> None:
+    """Each change is a kind, a namespace, a name and what happened."""
+    if output:
+        items = [
+            dict(zip(("kind", "namespace", "name", "result"), change, strict=True)) for change in changes
+        ]
+        common.print_json({"items": items, "warnings": answer["warnings"]})
+    elif changes:
+        click.echo("\n".join(f"{naming.reference(kind, name)} {result}" for kind, _, name, result in changes))
+    common.warn(answer["warnings"])
+
+
+@click.command("apply")
+@click.argument("paths", nargs=-1, metavar="[PATH]...")
+@click.option(
+    "-f", "--filename", "files", multiple=True, metavar="PATH", help="What to apply. May be repeated."
+)
+@click.option("-n", "--namespace", help="The namespace of objects that give none.")
+@click.option("-R", "--recursive", is_flag=True, expose_value=False, hidden=True)
+@common.unsupported_option
+@common.timeout_option
+@common.output_option()
+@common.lab_option
+def apply_command(
+    paths: tuple[str, ...],
+    files: tuple[str, ...],
+    namespace: str | None,
+    ignore_unsupported: bool,
+    timeout: float,
+    output: str | None,
+) -> None:
+    """Create or change objects: all of them, or none. Returns once the kernel agrees."""
+    from netlab.cli import loading
+    from netlab.lab import startup
+
+    if not files + paths:
+        raise click.UsageError("say what to apply, with -f PATH")
+    manifests = loading.load(files + paths, namespace, ignore_unsupported=ignore_unsupported)
+    with common.progress() as show:
+        answer = startup.apply(common.selected_lab(), manifests, timeout, show)
+    outcomes = zip(manifests.objects, answer["outcomes"], strict=True)
+    report([(obj["kind"], *core.key(obj), outcome) for obj, outcome in outcomes], answer, output)
+
+
+@click.command("delete")
+@click.argument("words", nargs=-1, metavar="[KIND NAME... | KIND/NAME...]")
+@click.option(
+    "-f", "--filename", "files", multiple=True, metavar="PATH", help="Delete what these manifests hold."
+)
+@click.option("-n", "--namespace", help="The namespace of names that give none.")
+@click.option("-A", "--all-namespaces", is_flag=True, help="With -l or --all: in every namespace.")
+@click.option("-l", "--selector", help="Those with these labels, such as app=web.")
+@click.option("--all", "everything", is_flag=True, help="All of the kind.")
+@click.option("--ignore-not-found", is_flag=True, help="An object that is gone already is no error.")
+@common.timeout_option
+@common.output_option()
+@common.lab_option
+def delete_command(
+    words: tuple[str, ...],
+    files: tuple[str, ...],
+    namespace: str | None,
+    all_namespaces: bool,
+    selector: str | None,
+    everything: bool,
+    ignore_not_found: bool,
+    timeout: float,
+    output: str | None,
+) -> None:
+    """Delete objects, and what they own."""
+    lab = common.selected_lab()
+    objects = []
+    if files:
+        from netlab.objects import manifests
+
+        objects = manifests.load(files + words, namespace, ignore_unsupported=True).objects
+    for kind, within, names in [] if files else naming.parse(words, namespace or "default"):
+        if names:
+            objects += [kind.new(name, within if kind.namespaced else "") for name in names]
+        elif selector or everything:
+            objects += lab.call(
+                "get", kind=kind.name, namespace=None if all_namespaces else within, selector=selector or ""
+            )
+        else:
+            raise NetlabError(f"say which {kind.plural}: by name, with -l, or with --all")
+    if files or selector or everything:
+        objects = [obj for obj in objects if not kinds.is_permanent(obj)]
+    answer = lab.call("delete", objects=objects, timeout=timeout, ignore_missing=ignore_not_found)
+    report([(kind, within, name, "deleted") for kind, within, name in answer["deleted"]], answer, output)
+
+
+@click.command("scale")
+@click.argument("words", nargs=-1, required=True, metavar="KIND NAME... | KIND/NAME...")
+@click.option("--replicas", type=click.IntRange(min=0), required=True, help="How many pods to have.")
+@common.namespace_option
+@common.timeout_option
+@common.output_option()
+@common.lab_option
+def scale_command(
+    words: tuple[str, ...], replicas: int, namespace: str, timeout: float, output: str | None
+) -> None:
+    """Set the number of a workload's pods."""
+    objects = []
+    for kind, within, names in naming.parse(words, namespace):
+        if kind not in kinds.SCALABLE:
+            raise NetlabError(
+                f"a {kind.name} has no replicas; a {', a '.join(one.name for one in kinds.SCALABLE)} has"
+            )
+        if not names:
+            raise NetlabError(f"say which {kind.name}")
+        objects += [kind.new(name, within) for name in names]
+    answer = common.selected_lab().call("scale", objects=objects, replicas=replicas, timeout=timeout)
+    report([(obj["kind"], *core.key(obj), "scaled") for obj in objects], answer, output)
+
+
+@click.command("wait")
+@common.timeout_option
+@common.output_option()
+@common.lab_option
+def wait_command(timeout: float, output: str | None) -> None:
+    """Wait until the kernel agrees with every object."""
+    answer = common.selected_lab().call("wait", timeout=timeout)
+    if output:
+        common.print_json(answer["summary"] | {"warnings": answer["warnings"]})
+    common.warn(answer["warnings"])

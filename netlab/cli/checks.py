@@ -1,0 +1,133 @@
+"""test."""
+
+import os
+import sys
+from collections import Counter
+from contextlib import ExitStack
+from typing import IO, Any
+from xml.etree import ElementTree
+
+import click
+
+from netlab.cli import common, loading
+from netlab.errors import NetlabError
+from netlab.lab import startup, state
+from netlab.objects import core, kinds
+
+Report = dict[str, Any]
+_MARKS = {"passed": ("ok", "green"), "failed": ("FAIL", "red"), "error": ("ERROR", "red")}
+
+
+@click.command("test")
+@click.argument("paths", nargs=-1, metavar="[PATH]...")
+@click.option(
+    "--junit", type=click.File("wb", lazy=True), metavar="FILE", help="Also write a JUnit XML report."
+)
+@click.option("-n", "--namespace", help="The namespace of objects that give none.")
+@common.unsupported_option
+@common.timeout_option
+@common.output_option()
+@common.lab_option
+def test_command(
+    paths: tuple[str, ...],
+    junit: IO[bytes] | None,
+    namespace: str | None,
+    ignore_unsupported: bool,
+    timeout: float,
+    output: str | None,
+) -> None:
+    """Bring a lab up, check its Expectations with real packets, and take it down.
+
+    With no PATH, check the Expectations of the lab that is running.
+    """
+    reports = []
+    manifests = loading.load(paths, namespace, ignore_unsupported=ignore_unsupported)
+    sources = {
+        core.path(one.obj): one for one in manifests.documents if kinds.of(one.obj) is kinds.EXPECTATION
+    }
+    if paths and not sources:
+        raise NetlabError("these manifests hold no Expectation, so there is nothing to check")
+    with ExitStack() as stack:
+        # A name of its own, so that tests run beside each other and beside the lab that they are about.
+        lab = state.LabFolder(f"test-{os.getpid()}-{os.urandom(2).hex()}") if paths else common.selected_lab()
+        if paths:
+            common.warn(stack.enter_context(startup.starting(lab, manifests, timeout))[0]["warnings"])
+        for report in lab.stream("run_checks"):
+            if "result" not in report:
+                continue
+            if source := sources.get(report["expectation"]):
+                report |= {"file": source.file, "line": source.line(("spec", "checks", report["position"]))}
+            reports.append(report)
+            if not output:
+                _print(report)
+    if not reports:
+        raise NetlabError(f"lab {lab.name} holds no Expectation, so there is nothing to check")
+    tally = Counter(report["result"] for report in reports)
+    if output:
+        common.print_json({**{result: tally[result] for result in _MARKS}, "checks": reports})
+    else:
+        click.echo(
+            f"\n{tally['passed']} passed, {tally['failed']} failed"
+            + f", {tally['error']} could not run" * bool(tally["error"])
+        )
+    if junit:
+        _junit(reports).write(junit, encoding="utf-8", xml_declaration=True)
+    sys.exit(2 if tally["error"] else 1 if tally["failed"] else 0)
+
+
+def _found(report: Report) -> str:
+    if report["result"] == "error":
+        return str(report["explanation"])
+    outcome = f"status {report['status']}" if report["status"] else report["verdict"]
+    place = f"at {report['where']}" if report["verdict"] == "dropped" else ""
+    return " ".join(filter(None, (outcome, report["reason"], place)))
+
+
+def _details(report: Report) -> list[str]:
+    lines = [f"{report['file']}:{report['line']}"] if "file" in report else []
+    if report["result"] == "failed":
+        lines += [
+            f"expected {report['expected']}, from {report['from']} to {report['to']}",
+            report["explanation"],
+        ]
+    return [common.printable(line) for line in lines if line]
+
+
+def _print(report: Report) -> None:
+    if not report["position"]:
+        click.echo(report["expectation"])
+    mark, colour = _MARKS[report["result"]]
+    click.echo(
+        f"  {click.style(mark.ljust(5), fg=colour)} "
+        + common.printable(f"{report['check']}: {_found(report)}")
+    )
+    for line in _details(report) if report["result"] != "passed" else ():
+        click.echo(f"        {line}")
+
+
+def _junit(reports: list[Report]) -> ElementTree.ElementTree:
+    def totals(some: list[Report]) -> dict[str, str]:
+        tally = Counter(report["result"] for report in some)
+        seconds = sum(report["seconds"] for report in some)
+        return {
+            "tests": str(len(some)),
+            "failures": str(tally["failed"]),
+            "errors": str(tally["error"]),
+            "time": f"{seconds:.3f}",
+        }
+
+    root = ElementTree.Element("testsuites", totals(reports), name="netlab")
+    for name in dict.fromkeys(report["expectation"] for report in reports):
+        own = [report for report in reports if report["expectation"] == name]
+        suite = ElementTree.SubElement(root, "testsuite", totals(own), name=name)
+        for report in own:
+            title = common.printable(f"{report['check']}: {report['expected']}")
+            case = ElementTree.SubElement(
+                suite, "testcase", classname=name, name=title, time=f"{report['seconds']:.3f}"
+            )
+            if report["result"] != "passed":
+                tag = "failure" if report["result"] == "failed" else "error"
+                ElementTree.SubElement(case, tag, message=common.printable(_found(report))).text = "\n".join(
+                    _details(report)
+                )
+    return ElementTree.ElementTree(root)

@@ -1,0 +1,107 @@
+"""Options and ways of printing that the commands share."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from netlab.lab import state
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def _remember_lab(context: click.Context, _: click.Parameter, name: str | None) -> None:
+    if name:
+        context.find_root().obj = name
+
+
+lab_option: Decorator = click.option("--lab", expose_value=False, hidden=True, callback=_remember_lab)
+namespace_option: Decorator = click.option(
+    "-n", "--namespace", default="default", help="The namespace of names that give none."
+)
+timeout_option: Decorator = click.option(
+    "--timeout",
+    default="120",
+    metavar="SECONDS",
+    callback=lambda _, __, text: seconds(text),
+    help="How long to wait. [default: 120]",
+)
+unsupported_option: Decorator = click.option(
+    "--ignore-unsupported", is_flag=True, help="Go on without policies that netlab does not enforce."
+)
+
+
+def output_option(*formats: str) -> Decorator:
+    return click.option("-o", "--output", type=click.Choice([*formats, "json"]), help="The output format.")
+
+
+def seconds(text: str) -> float:
+    """From 90, 90s, 1.5m, 500ms or 2h."""
+    number = text.rstrip("smh")
+    scale = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600}.get(text[len(number) :])
+    if not scale or not number.replace(".", "", 1).isdecimal() or len(number) > 9:
+        raise click.BadParameter(f"{text!r} is not a time such as 30, 30s or 5m")
+    return float(number) * scale
+
+
+def lab_name() -> str | None:
+    name: str | None = click.get_current_context().find_root().obj
+    return name
+
+
+def selected_lab() -> state.LabFolder:
+    return state.select(lab_name())
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def warn(messages: Iterable[str]) -> None:
+    for message in messages:
+        click.echo(f"{click.style('warning:', fg='yellow')} {message}", err=True)
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> None:
+    lines = [list(headings)] if any(headings) else []
+    lines += [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    click.echo("\n".join(indent + "   ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
+
+
+def printable(text: str) -> str:
+    return text if text.isprintable() else repr(text)[1:-1]
+
+
+def print_drops(drops: list[dict[str, Any]]) -> None:
+    for drop in drops:
+        place = " ".join(filter(None, (drop["where"], drop["device"])))
+        click.echo(
+            f"{count(drop['count'], 'packet')} dropped at {place}: {click.style(drop['reason'], fg='red')}"
+        )
+        click.echo(f"  {drop['explanation']}")
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """One line that rewrites itself on a terminal; elsewhere, a line for each change."""
+    terminal, last = sys.stderr.isatty(), ""
+
+    def show(text: str) -> None:
+        nonlocal last
+        if text != last:
+            click.echo(f"\r\x1b[K{text}" if terminal else text, nl=not terminal, err=True)
+        last = text
+
+    try:
+        yield show
+    finally:
+        if terminal:
+            click.echo("\r\x1b[K", nl=False, err=True)

@@ -1,0 +1,194 @@
+"""trace, mtu and capture."""
+
+import itertools
+import json
+import sys
+from collections.abc import Iterator
+from datetime import datetime
+from typing import IO, Any
+
+import click
+
+from netlab.cli import common
+
+_port_option = click.option(
+    "-p", "--port", type=click.IntRange(1, 65535), help="Send to this port, such as one that policy allows."
+)
+_protocol_option = click.option(
+    "--protocol",
+    type=click.Choice(["TCP", "UDP", "ICMP"], case_sensitive=False),
+    help="[default: TCP with a port, else ICMP]",
+)
+
+
+def _check(source: str, destination: str, **fields: Any) -> dict[str, Any]:
+    return {
+        "from": source,
+        "to": destination,
+        **{name: value for name, value in fields.items() if value is not None},
+    }
+
+
+def _place(report: dict[str, Any]) -> str:
+    return " ".join(filter(None, (report["where"], report["device"])))
+
+
+@click.command("trace")
+@click.argument("source", metavar="FROM")
+@click.argument("destination", metavar="TO")
+@_port_option
+@_protocol_option
+@click.option(
+    "-s", "--size", type=int, help="Bytes in the whole IP packet, which is then not to be fragmented."
+)
+@common.namespace_option
+@common.output_option()
+@common.lab_option
+def trace_command(source: str, destination: str, namespace: str, output: str | None, **fields: Any) -> None:
+    """Send one real packet, and print each step that it was seen to take."""
+    from netlab.observe import walk
+
+    report = common.selected_lab().call(
+        "trace_packet", check=_check(source, destination, **fields), namespace=namespace
+    )
+    report["steps"] = walk.narrate(report["steps"])
+    if output:
+        common.print_json(report)
+    else:
+        if report["steps"]:
+            common.print_table(
+                ["WHERE", "DEVICE", "STEP", ""],
+                ([one[f] for f in ("where", "device", "step", "text")] for one in report["steps"]),
+            )
+        if report["verdict"] == "allowed":
+            click.echo(
+                click.style("delivered", fg="green") + f": {report['explanation'] or 'the answer came back'}"
+            )
+        elif report["verdict"] == "dropped":
+            click.echo(
+                f"{click.style('dropped', fg='red')} at {_place(report)}: {report['reason']}\n  {report['explanation']}"
+            )
+        else:
+            click.echo(f"{click.style('inconclusive', fg='yellow')}: {report['explanation']}")
+    sys.exit(0 if report["verdict"] == "allowed" else 1)
+
+
+@click.command("mtu")
+@click.argument("source", metavar="FROM")
+@click.argument("destination", metavar="TO")
+@_port_option
+@_protocol_option
+@common.namespace_option
+@common.output_option()
+@common.lab_option
+def mtu_command(source: str, destination: str, namespace: str, output: str | None, **fields: Any) -> None:
+    """Find the path MTU with real probes, and say whether there is a black hole."""
+    report = common.selected_lab().call(
+        "path_mtu", check=_check(source, destination, **fields), namespace=namespace
+    )
+    if output:
+        common.print_json(report)
+    else:
+        limit = report["where"], report["device"]
+        rows = [
+            [
+                hop["where"],
+                hop["device"],
+                hop["mtu"],
+                hop["overhead"],
+                hop["mtu"] - hop["overhead"],
+                "<- limit" * (bool(report["path_mtu"]) and (hop["where"], hop["device"]) == limit),
+            ]
+            for hop in report["hops"]
+        ]
+        common.print_table(["WHERE", "DEVICE", "MTU", "OVERHEAD", "FITS", ""], rows)
+        click.echo("\n".join(["", *_mtu_findings(report)]))
+    sys.exit(0 if report["path_mtu"] else 1)
+
+
+def _mtu_findings(report: dict[str, Any]) -> Iterator[str]:
+    mtu = report["path_mtu"]
+    if not mtu:
+        yield f"not even the smallest probe gets through: {report['explanation']}"
+        if report["lost"]["reason"].startswith("POLICY"):
+            yield "probe a port that policy allows, with --port"
+        return
+    yield f"path MTU: {click.style(str(mtu), bold=True)} (ping -M do -s {mtu - 28})"
+    if report["black_hole"]:
+        yield f"{click.style('black hole', fg='red', bold=True)} at {_place(report)}: {report['explanation']}"
+    elif mtu < report["source_mtu"]:
+        yield f"discovery works: {report['explanation']}"
+    if report["fragmented"]:
+        yield f"fragmentation: above {report['pod_mtu']} bytes, tunnel packets are cut in two on the way, which is slow"
+    if report["pod_mtu"] < report["source_mtu"]:
+        yield f"a pod MTU of {report['pod_mtu']} would work: set podMTU in the Topology"
+    else:
+        yield f"no black hole: everything that {report['from']} can send gets through"
+
+
+@click.command("capture")
+@click.argument("target")
+@click.option("-d", "--device", default="eth0", show_default=True, help="The device to listen on, or `any`.")
+@click.option(
+    "-w",
+    "--write",
+    "file",
+    type=click.File("wb", lazy=True),
+    help="Write a pcap file; - for standard output.",
+)
+@click.option("-c", "--count", type=click.IntRange(min=1), help="Stop after this many packets.")
+@click.option(
+    "--duration",
+    metavar="SECONDS",
+    callback=lambda _, __, text: text and common.seconds(text),
+    help="Stop after this long.",
+)
+@common.namespace_option
+@common.output_option()
+@common.lab_option
+def capture_command(
+    target: str,
+    device: str,
+    file: IO[bytes] | None,
+    count: int | None,
+    duration: float | None,
+    namespace: str,
+    output: str | None,
+) -> None:
+    """Print the packets on a device, or write them to a pcap file, until Ctrl-C."""
+    from netlab.lab.inside import Door
+    from netlab.observe import capture, dissect
+
+    door = Door(common.selected_lab())
+    place = door.resolve(target, namespace)
+    with capture.open_tap(door.namespaces, place.inside(), None if device == "any" else device) as tap:
+        write = dissect.pcap_writer(file, capture.SNAPSHOT) if file else None
+        click.echo(f"capturing on {place.name} {device}", err=True)
+        seen = 0
+        try:
+            for frame in itertools.islice(capture.frames(tap, duration), count):
+                way = "out" if frame.sent else "in"
+                if write:
+                    write(frame.time, frame.data)
+                elif output:
+                    click.echo(
+                        json.dumps(
+                            {
+                                "time": frame.time / 1e9,
+                                "device": frame.device,
+                                "direction": way,
+                                **dissect.layers(frame.data),
+                            }
+                        )
+                    )
+                else:
+                    click.echo(
+                        f"{datetime.fromtimestamp(frame.time / 1e9):%H:%M:%S.%f} {frame.device} {way:3} {dissect.text(frame.data)}"
+                    )
+                seen += 1
+        except SystemExit:
+            pass  # Ctrl-C is how a capture ends
+        missed = capture.missed(tap)
+        click.echo(
+            f"{common.count(seen, 'packet')} captured" + (f", {missed:,} missed" if missed else ""), err=True
+        )

@@ -1,0 +1,29 @@
+"""exec."""
+
+import signal
+import sys
+
+import click
+
+from netlab.cli import common
+from netlab.lab.inside import Door
+
+
+@click.command("exec")
+@click.argument("target")
+@click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
+@common.namespace_option
+@click.option("-i", "--stdin", is_flag=True, expose_value=False, hidden=True)
+@click.option("-t", "--tty", is_flag=True, expose_value=False, hidden=True)
+@common.lab_option
+def exec_command(target: str, command: tuple[str, ...], namespace: str) -> None:
+    """Run any program of this machine inside a pod, a node, a host or the router."""
+    door = Door(common.selected_lab())
+    place = door.resolve(target, namespace)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)  # Python ignores them, and the command would inherit that
+    error = door.become(place, list(command))
+    click.echo(
+        f"error: {command[0]}: {error.strerror}; a pod has this machine's programs, not its image's", err=True
+    )
+    sys.exit(127 if isinstance(error, FileNotFoundError) else 126)

@@ -1,0 +1,83 @@
+"""fault: shorthand for Fault objects."""
+
+from typing import Any
+
+import click
+
+from netlab.cli import changes, common, listing
+from netlab.errors import NetlabError
+from netlab.objects import kinds
+
+
+@click.group("fault")
+def fault_command() -> None:
+    """Break the network on purpose, and mend it again."""
+
+
+def _block(_: click.Context, __: click.Parameter, text: str | None) -> dict[str, Any] | None:
+    parts = (text or "").upper().replace(":", "/").split("/")
+    numbers, words = (
+        [part for part in parts if part.isdecimal()],
+        [part for part in parts if not part.isdecimal()],
+    )
+    if text is not None and (len(numbers) > 1 or len(words) != 1):
+        raise click.BadParameter(f"{text!r} is not a port and protocol such as 8472/UDP, or a protocol alone")
+    return None if text is None else {"protocol": words[0], **({"port": int(numbers[0])} if numbers else {})}
+
+
+@fault_command.command("add")
+@click.argument("name")
+@click.argument("target")
+@click.option("--mtu", type=int, help="The link silently drops larger IP packets. The router sends ICMP.")
+@click.option(
+    "--drop-icmp",
+    "--dropICMP",
+    "dropICMP",
+    is_flag=True,
+    default=None,
+    help='Filter "fragmentation needed" errors.',
+)
+@click.option("--block", callback=_block, metavar="PORT/PROTOCOL", help="Filter this, such as 8472/UDP.")
+@click.option("--loss", metavar="PERCENT", help="Lose this share of packets each way, such as 5%.")
+@click.option("--delay", metavar="TIME", help="Delay packets each way, such as 20ms.")
+@click.option("--jitter", metavar="TIME", help="Vary the delay by this much.")
+@click.option("--rate", metavar="RATE", help="Limit each way to this, such as 100Mbit.")
+@click.option("--down", is_flag=True, default=None, help="Unplug the link.")
+@common.timeout_option
+@common.output_option()
+@common.lab_option
+def add(name: str, target: str, timeout: float, output: str | None, **fields: Any) -> None:
+    """Put a fault on node/NAME, host/NAME or router/core."""
+    spec = {"target": target, **{field: value for field, value in fields.items() if value is not None}}
+    answer = common.selected_lab().call("apply", objects=[kinds.FAULT.new(name, spec=spec)], timeout=timeout)
+    if rejected := answer.get("rejected"):
+        field = " ".join(map(str, rejected["path"][1:])) or "this fault"
+        raise NetlabError(f"{field}: {rejected['message']}")
+    changes.report([(kinds.FAULT.name, "", name, answer["outcomes"][0])], answer, output)
+
+
+@fault_command.command("ls")
+@common.output_option()
+@common.lab_option
+def ls(output: str | None) -> None:
+    """List the faults in force."""
+    found = common.selected_lab().call("get", kind=kinds.FAULT.name)
+    if output:
+        common.print_json({"apiVersion": "v1", "kind": "List", "items": found})
+    elif found:
+        listing.print_objects(kinds.FAULT, found)
+    else:
+        click.echo("no faults", err=True)
+
+
+@fault_command.command("rm")
+@click.argument("names", nargs=-1, required=True, metavar="NAME...")
+@common.timeout_option
+@common.output_option()
+@common.lab_option
+def rm(names: tuple[str, ...], timeout: float, output: str | None) -> None:
+    """Remove faults, and the path MTUs that were learned from them."""
+    answer = common.selected_lab().call(
+        "delete", objects=[kinds.FAULT.new(name) for name in names], timeout=timeout
+    )
+    changes.report([(kind, "", name, "deleted") for kind, _, name in answer["deleted"]], answer, output)

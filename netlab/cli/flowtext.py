@@ -1,0 +1,104 @@
+"""Flows in Hubble's formats."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import click
+
+Record = dict[str, Any]  # {"flow": ..., "netlab": ...}
+
+_MATCHES = ("none", "L3-Only", "L3-L4", "L4-Only", "all", "L3-Proto", "Proto-Only")
+_COLOURS = {"DROPPED": "red", "AUDITED": "yellow", "FORWARDED": "green", "ALLOWED": "green"}
+_DROP_TEXTS = {
+    "INVALID_SOURCE_IP": "Invalid source ip",
+    "POLICY_DENY": "Policy denied by denylist",
+    "UNSUPPORTED_L3_PROTOCOL": "Unsupported L3 protocol",
+    "TTL_EXCEEDED": "TTL exceeded",
+    "MTU_EXCEEDED": "MTU exceeded",
+    "DROP_EP_NOT_READY": "Endpoint not ready",
+}
+HEADINGS = ("TIMESTAMP", "SOURCE", "DESTINATION", "TYPE", "VERDICT", "SUMMARY")
+
+
+@dataclass(frozen=True)
+class Style:
+    node_names: bool = False
+    policy_names: bool = False
+    numeric: bool = False
+
+    def _end(self, record: Record, end: str) -> str:
+        flow = record["flow"]
+        name = flow["IP"][end] if self.numeric else record["netlab"]["from" if end == "source" else "to"]
+        port = next(iter(flow["l4"].values()), {}).get(f"{end}_port")
+        return f"{name}:{port}" if port else str(name)
+
+    def _type(self, flow: Record) -> str:
+        kind = flow["event_type"]["type"]
+        if kind == 1:
+            reason = flow["drop_reason_desc"]
+            return _DROP_TEXTS.get(reason) or str(reason).replace("_", " ").capitalize()
+        if kind == 5:
+            return f"policy-verdict:{_MATCHES[flow.get('policy_match_type', 0)]} {flow['traffic_direction']}"
+        return (
+            "post-xlate-fwd" if kind == 7 else str(flow["trace_observation_point"]).lower().replace("_", "-")
+        )
+
+    def _verdict(self, flow: Record) -> str:
+        word = flow["verdict"]
+        if flow["event_type"]["type"] == 5:
+            word = {"FORWARDED": "ALLOWED", "AUDIT": "AUDITED"}.get(word, word)
+        policies = (
+            [one for field, found in flow.items() if field.endswith("ed_by") for one in found]
+            if self.policy_names
+            else []
+        )
+        return " BY ".join([word, *(f"{one['name']} ({one['kind']})" for one in policies)])
+
+    def cells(self, record: Record) -> tuple[str, ...]:
+        flow = record["flow"]
+        moment = datetime.fromisoformat(flow["time"]).astimezone()
+        stamp = f"{moment:%b} {moment.day:2} {moment:%H:%M:%S}.{moment.microsecond // 1000:03}"
+        stamp += f" [{flow['node_name'] or record['netlab']['where']}]" if self.node_names else ""
+        ends = self._end(record, "source"), self._end(record, "destination")
+        return stamp, *ends, self._type(flow), self._verdict(flow), flow["Summary"]
+
+    def compact(self, record: Record) -> str:
+        flow = record["flow"]
+        stamp, source, destination, kind, verdict, summary = self.cells(record)
+        ends = [
+            f"{source} ({_identity(flow['source'])})",
+            f"{destination} ({_identity(flow['destination'])})",
+        ]
+        arrow = {None: "<>", True: "<-", False: "->"}[flow.get("is_reply")]
+        if arrow == "<-":
+            ends.reverse()
+        verdict = click.style(verdict, fg=_COLOURS.get(verdict.split()[0]))
+        return f"{stamp}: {ends[0]} {arrow} {ends[1]} {kind} {verdict} ({summary}){_note(record)}"
+
+    def as_dict(self, record: Record) -> str:
+        fields = [
+            *zip(HEADINGS, self.cells(record), strict=True),
+            ("WHERE", place(record)),
+            ("WHY", record["netlab"]["explanation"]),
+        ]
+        return "".join(f"{heading:>11}: {cell}\n" for heading, cell in fields) + "-" * 12
+
+
+def _identity(endpoint: Record) -> str:
+    reserved = [
+        label for label in endpoint["labels"] if label.startswith("reserved:") and endpoint["identity"] < 256
+    ]
+    return str(reserved[0].removeprefix("reserved:")) if reserved else f"ID:{endpoint['identity']}"
+
+
+def place(record: Record) -> str:
+    return " ".join(filter(None, (record["netlab"]["where"], record["netlab"]["device"])))
+
+
+def _note(record: Record) -> str:
+    """What netlab adds to Hubble's line. It stays on that line, so that a flow is one line to grep and count."""
+    own = record["netlab"]
+    if "drop_reason_desc" in record["flow"]:
+        return f" at {place(record)}: {own['explanation']}"
+    return f" to {own['backend']}" if "backend" in own else f" x{own['count']}" if own["count"] > 1 else ""

@@ -1,0 +1,203 @@
+"""up, down, ls, status, doctor and topologies."""
+
+import sys
+import time
+from typing import Any
+
+import click
+
+from netlab.cli import common
+from netlab.cli.common import count
+from netlab.errors import NetlabError
+from netlab.lab import state
+
+
+def summary_text(summary: dict[str, Any]) -> str:
+    ready = "" if summary["ready"] == summary["pods"] else f" ({summary['ready']} ready)"
+    parts = [
+        count(summary["nodes"], "node"),
+        count(summary["pods"], "pod") + ready,
+        count(summary["services"], "Service"),
+    ]
+    parts += [
+        count(summary["policies"], "policy", "policies"),
+        *([count(summary["faults"], "fault")] if summary["faults"] else []),
+    ]
+    return f"{', '.join(parts)}; {summary['backend']}, pod MTU {summary['pod_mtu']}"
+
+
+@click.command("up")
+@click.argument("paths", nargs=-1, metavar="[PATH]...")
+@click.option("-f", "--filename", "files", multiple=True, hidden=True)
+@click.option("-n", "--namespace", help="The namespace of objects that give none.")
+@common.unsupported_option
+@common.timeout_option
+@common.output_option()
+@common.lab_option
+def up_command(
+    paths: tuple[str, ...],
+    files: tuple[str, ...],
+    namespace: str | None,
+    ignore_unsupported: bool,
+    timeout: float,
+    output: str | None,
+) -> None:
+    """Start a lab from manifests, or resume one whose daemon has died."""
+    start = time.monotonic()
+    from netlab.cli import loading
+    from netlab.lab import startup
+
+    manifests = loading.load(paths + files, namespace, ignore_unsupported=ignore_unsupported)
+    stopped = (
+        []
+        if paths or files or common.lab_name()
+        else [lab.name for lab in state.labs() if not lab.is_running()]
+    )
+    lab = state.LabFolder(
+        common.lab_name() or (stopped[0] if len(stopped) == 1 else startup.name_for(manifests))
+    )
+    with common.progress() as show:
+        show(f"starting lab {lab.name} from {count(len(manifests.documents), 'object')}")
+        answer = startup.up(lab, manifests, timeout, show)
+    common.warn(answer["warnings"])
+    took = time.monotonic() - start
+    if output:
+        warnings = manifests.warnings + answer["warnings"]
+        common.print_json(
+            {"name": lab.name, "resumed": answer["resumed"], **answer["summary"], "warnings": warnings}
+        )
+    else:
+        click.echo(
+            f"lab {lab.name} is {'back' if answer['resumed'] else 'up'} in {took:.1f} s: {summary_text(answer['summary'])}"
+        )
+
+
+@click.command("down")
+@click.argument("name", required=False)
+@common.output_option()
+@common.lab_option
+def down_command(name: str | None, output: str | None) -> None:
+    """Take a lab down, and leave nothing of it. It is no error if there is none."""
+    from netlab.lab import teardown
+
+    name = name or common.lab_name()
+    known = [lab.name for lab in state.labs()]
+    lab = state.LabFolder(name) if name else state.select(None) if known else None
+    found = bool(lab and lab.name in known)
+    if lab and (found or (lab.path.is_dir() and {path.name for path in lab.path.iterdir()} <= {"lab.new"})):
+        teardown.down(lab)
+    if output:
+        common.print_json({"name": lab and lab.name, "existed": found})
+    elif lab and found:
+        click.echo(f"lab {lab.name} is down")
+    else:
+        click.echo(
+            f"there is no lab{f' {name}' if name else ''}" + (f", only {', '.join(known)}" if known else ""),
+            err=True,
+        )
+
+
+def _status(lab: state.LabFolder) -> dict[str, Any]:
+    try:
+        return {"name": lab.name, "state": "running", **lab.call("status")}
+    except NetlabError:
+        if lab.is_running():
+            return {"name": lab.name, "state": "starting", "pid": None}
+        return {
+            "name": lab.name,
+            "state": "daemon stopped" if lab.built_by.exists() else "stopped",
+            "pid": None,
+        }
+
+
+@click.command("ls")
+@common.output_option()
+def ls_command(output: str | None) -> None:
+    """List the labs on this machine."""
+    found = [_status(lab) for lab in state.labs()]
+    if output:
+        common.print_json(found)
+    elif found:
+        fields = ("name", "state", "backend", "nodes", "pods", "pid")
+        common.print_table(
+            [field.upper() for field in fields],
+            ([lab.get(field) or "-" for field in fields] for lab in found),
+        )
+    else:
+        click.echo("no labs", err=True)
+
+
+@click.command("status")
+@common.output_option()
+@common.lab_option
+def status_command(output: str | None) -> None:
+    """Show what a lab holds, and what is wrong with it."""
+    status = _status(common.selected_lab())
+    if output:
+        common.print_json(status)
+    elif status["state"] != "running":
+        advice = (
+            "" if status["state"] == "starting" else f"; resume it with: netlab --lab {status['name']} up"
+        )
+        click.echo(f"lab {status['name']}: {status['state']}{advice}")
+    else:
+        flows = status["flows"]
+        click.echo(f"lab {status['name']}: {summary_text(status)}")
+        click.echo(
+            f"policy: {status['policy']}; Services: {status['service_mode']}; daemon: pid {status['pid']}"
+        )
+        click.echo(
+            f"flows: {flows['seen']:,} seen, {flows['evicted']:,} no longer kept, {flows['lost']:,} lost"
+        )
+        common.warn(status["warnings"])
+
+
+@click.command("doctor")
+@common.output_option()
+def doctor_command(output: str | None) -> None:
+    """Check that this machine can run a lab, and say how to mend what it lacks."""
+    from netlab.lab import doctor
+
+    findings = []
+    for finding in doctor.examine():
+        findings.append(finding)
+        if not output:
+            word, colour = (
+                ("ok", "green")
+                if finding.ok
+                else ("MISSING", "red")
+                if finding.required
+                else ("absent", "yellow")
+            )
+            click.echo(
+                f"{click.style(word.ljust(8), fg=colour)}{finding.name}{': ' * bool(finding.detail)}{finding.detail}"
+            )
+    ready = all(finding.ok for finding in findings if finding.required)
+    if output:
+        common.print_json({"ok": ready, "checks": [finding._asdict() for finding in findings]})
+    sys.exit(0 if ready else 2)
+
+
+@click.command("topologies")
+@click.argument("name", required=False)
+@common.output_option()
+def topologies_command(name: str | None, output: str | None) -> None:
+    """List the labs that come with netlab, or print one's manifest."""
+    from netlab.objects import sources
+
+    if name:
+        for _, data in sources.read(name):
+            click.echo(data, nl=False)
+        return
+    found = [
+        {
+            "name": name,
+            "description": path.read_text(encoding="utf-8").partition("\n")[0].lstrip("# "),
+            "path": str(path),
+        }
+        for name, path in sources.shipped_topologies().items()
+    ]
+    if output:
+        common.print_json(found)
+    else:
+        common.print_table(["NAME", "SHOWS"], ([one["name"], one["description"]] for one in found))

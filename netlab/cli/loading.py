@@ -1,0 +1,19 @@
+"""Reading manifests for a command, and saying what was noticed."""
+
+from collections.abc import Iterable
+
+import click
+
+from netlab.cli import common
+from netlab.objects import manifests
+
+
+def load(
+    paths: Iterable[str], namespace: str | None = None, *, ignore_unsupported: bool = False
+) -> manifests.Manifests:
+    loaded = manifests.load(paths, namespace, ignore_unsupported=ignore_unsupported)
+    common.warn(loaded.warnings)
+    if loaded.without_effect:
+        listed = ", ".join(f"{number} {kind}" for kind, number in sorted(loaded.without_effect.items()))
+        click.echo(f"no effect on the network: {common.printable(listed)}", err=True)
+    return loaded

@@ -1,0 +1,73 @@
+"""The `netlab` command. Each subcommand's module is imported only when it is used."""
+
+import importlib
+import os
+import signal
+import sys
+
+import click
+
+import netlab
+from netlab.errors import NetlabError, suggestion
+
+_MODULES = {
+    "lifecycle": ("up", "down", "ls", "status", "doctor", "topologies"),
+    "changes": ("apply", "delete", "scale", "wait"),
+    "listing": ("get",),
+    "execute": ("exec",),
+    "traffic": ("ping", "iperf"),
+    "flows": ("observe",),
+    "diagnose": ("trace", "mtu", "capture"),
+    "faults": ("fault",),
+    "checks": ("test",),
+    "maps": ("bpf",),
+}
+COMMANDS = {command: module for module, commands in _MODULES.items() for command in commands}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            ctx.fail(f"there is no command {cmd_name!r}{suggestion(cmd_name, list(COMMANDS))}")
+        command: click.Command = getattr(
+            importlib.import_module(f"netlab.cli.{COMMANDS[cmd_name]}"), f"{cmd_name}_command"
+        )
+        return command
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
+@click.option(
+    "--lab", envvar="NETLAB_LAB", metavar="NAME", help="The lab, if there are several. Also NETLAB_LAB."
+)
+@click.version_option(netlab.__version__, prog_name="netlab")
+@click.pass_context
+def cli(context: click.Context, lab: str | None) -> None:
+    """A Kubernetes network on this machine, from your own manifests.
+
+    A PATH is a file, a folder, - for standard input, or a shipped topology.
+    A TARGET is [NAMESPACE/][KIND/]NAME, such as web-1, shop/deploy/web, svc/api, node/node-a or host/web.
+    """
+    context.obj = lab
+
+
+def _stop(number: int, _: object) -> None:
+    sys.exit(128 + number)  # as an exception, so that what is half made is cleared away
+
+
+def run() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, _stop)
+    # The network tools live in sbin, which an ordinary user's PATH and `su` leave out.
+    os.environ["PATH"] = os.pathsep.join(dict.fromkeys([*os.get_exec_path(), "/usr/sbin", "/sbin"]))
+    try:
+        cli(prog_name="netlab")
+    except (NetlabError, OSError) as error:
+        for line in str(error).splitlines():
+            click.echo(f"{click.style('error:', fg='red', bold=True)} {line}", err=True)
+        sys.exit(2)

@@ -1,0 +1,145 @@
+"""ping and iperf."""
+
+import sys
+from typing import Any
+
+import click
+
+from netlab.cli import common
+from netlab.lab import traffic
+from netlab.lab.inside import Door
+
+_BAR = 30
+
+
+@click.command("ping")
+@click.argument("source", metavar="FROM")
+@click.argument("destination", metavar="TO")
+@click.option(
+    "-c", "--count", type=click.IntRange(1, 100_000), default=3, show_default=True, help="How many to send."
+)
+@click.option(
+    "-s", "--size", type=click.IntRange(0, 65507), help="Bytes of data, as in ping -s. The packet is 28 more."
+)
+@click.option("--df", is_flag=True, help="Forbid fragmenting, as in ping -M do.")
+@click.option(
+    "-i",
+    "--interval",
+    type=click.FloatRange(0.001, 60),
+    default=0.2,
+    show_default=True,
+    help="Seconds between packets.",
+)
+@common.namespace_option
+@common.output_option()
+@common.lab_option
+def ping_command(
+    source: str,
+    destination: str,
+    count: int,
+    size: int | None,
+    df: bool,
+    interval: float,
+    namespace: str,
+    output: str | None,
+) -> None:
+    """Run ping in one target towards another, and explain any loss."""
+    door = Door(common.selected_lab())
+    options = [
+        "-c",
+        str(count),
+        "-i",
+        str(interval),
+        "-W",
+        "1",
+        *([] if size is None else ["-s", str(size)]),
+        *["-M", "do"] * df,
+    ]
+    ends = door.resolve(source, namespace), door.resolve(destination, namespace)
+    report = traffic.ping(door, *ends, options, lambda line: None if output else click.echo(line, nl=False))
+    if output:
+        common.print_json(report)
+    else:
+        common.print_drops(report["drops"])
+    sys.exit(0 if report["received"] else 1)
+
+
+def _mtus(_: click.Context, __: click.Parameter, text: str | None) -> list[int]:
+    return [click.IntRange(68, 65535).convert(part, None, None) for part in text.split(",")] if text else []
+
+
+def _rate(report: dict[str, Any]) -> str:
+    if "error" in report:
+        return "stalled" if report["stalled"] else "failed"
+    bits = report["bits_per_second"]
+    return f"{bits / 1e9:.2f} Gbit/s" if bits >= 1e9 else f"{bits / 1e6:.1f} Mbit/s"
+
+
+@click.command("iperf")
+@click.argument("source", metavar="FROM")
+@click.argument("destination", metavar="TO")
+@click.option(
+    "-t",
+    "--time",
+    "seconds",
+    type=click.IntRange(1, 3600),
+    default=3,
+    show_default=True,
+    help="Seconds to send for.",
+)
+@click.option(
+    "-p",
+    "--port",
+    type=click.IntRange(1, 65535),
+    help="Use this port, such as one that policy allows. [default: 5201]",
+)
+@click.option("-u", "--udp", is_flag=True, help="Send UDP, not TCP.")
+@click.option("-b", "--bitrate", metavar="RATE", help="Send no faster than this, such as 100M.")
+@click.option(
+    "--mtu", "mtus", metavar="N,N,...", callback=_mtus, help="Compare these pod MTUs, then restore the lab's."
+)
+@common.namespace_option
+@common.timeout_option
+@common.output_option()
+@common.lab_option
+def iperf_command(
+    source: str,
+    destination: str,
+    mtus: list[int],
+    namespace: str,
+    timeout: float,
+    output: str | None,
+    **options: Any,
+) -> None:
+    """Measure throughput with iperf3, and explain a stall."""
+    door = Door(common.selected_lab())
+    ends = door.resolve(source, namespace), door.resolve(destination, namespace)
+    reports = [] if mtus else [traffic.iperf(door, *ends, **options)]
+    for mtu in mtus:
+        with traffic.pod_mtu(door.lab, mtu, timeout):
+            reports.append({"mtu": mtu, **traffic.iperf(door, *ends, **options)})
+    if output:
+        common.print_json(reports if mtus else reports[0])
+    elif mtus:
+        _print_comparison(reports)
+    else:
+        _print_one(reports[0])
+    sys.exit(1 if all("error" in report for report in reports) else 0)
+
+
+def _print_one(report: dict[str, Any]) -> None:
+    detail = report.get("error") or f"{report['bytes'] / 1e6:,.1f} MB in {report['seconds']:.1f} s"
+    detail += f", {common.count(report['retransmits'], 'retransmission')}" if "retransmits" in report else ""
+    detail += f", {report['lost_percent']:.1f}% lost" if "lost_percent" in report else ""
+    click.echo(f"{report['from']} -> {report['to']}: {click.style(_rate(report), bold=True)} ({detail})")
+    common.print_drops(report["drops"])
+
+
+def _print_comparison(reports: list[dict[str, Any]]) -> None:
+    fastest = max(report["bits_per_second"] for report in reports) or 1
+    rows = ([one["mtu"], _rate(one), "█" * round(_BAR * one["bits_per_second"] / fastest)] for one in reports)
+    common.print_table(["POD MTU", "THROUGHPUT", ""], rows)
+    for report in reports:
+        if report["drops"]:
+            click.echo(f"\nat {report['mtu']}: ", nl=False)
+            common.print_drops(report["drops"])

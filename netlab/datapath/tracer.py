@@ -1,0 +1,45 @@
+"""What the drop tracer (bpf/drops.c) must know of this kernel: offsets and reason numbers change."""
+
+import re
+from functools import cache
+
+from netlab.kernel.btf import Btf
+
+FIELDS = {
+    "sk_buff": ("dev", "sk", "head", "end", "mark", "network_header", "protocol"),
+    "skb_shared_info": ("gso_size",),
+    "net_device": ("nd_net", "ifindex"),
+    "sock_common": ("skc_net",),
+    "net": ("net_cookie",),
+}
+# Frees of packets that had arrived and done their work, or that TCP had no more use for.
+HOUSEKEEPING = re.compile(
+    r"SKB_.*|CONSUMED|QUEUE_PURGE|SOCKET_CLOSE|SOCKET_FILTER|PACKET_SOCK_ERROR|DUP_FRAG|FRAG_REASM_TIMEOUT"
+    r"|TCP_(?!CSUM|LISTEN_OVERFLOW|MINTTL|MD5|AO).*"
+)
+
+
+@cache
+def reasons() -> dict[int, str]:
+    with Btf() as kernel:
+        return {
+            number: name.removeprefix("SKB_DROP_REASON_")
+            for name, number in kernel.enum("skb_drop_reason").items()
+        }
+
+
+def definitions() -> str:
+    with Btf() as kernel:
+        offsets = {name: kernel.offsets(name) for name in FIELDS}
+    lines = [
+        f"AT_{name}_{field} {offsets[name][field]}" for name, fields in FIELDS.items() for field in fields
+    ]
+    lines += [
+        f"REASON_{name} {number}"
+        for number, name in reasons().items()
+        if name in ("NO_SOCKET", "NOT_SPECIFIED")
+    ]
+    quiet = " || ".join(
+        f"(r) == {number}" for number, name in reasons().items() if HOUSEKEEPING.fullmatch(name)
+    )
+    return "".join(f"#define {line}\n" for line in [*lines, f"IS_HOUSEKEEPING(r) ({quiet})"])

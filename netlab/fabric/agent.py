@@ -1,0 +1,114 @@
+"""Keeps the underlay true to the Topology and the Faults.
+
+Only what has changed is touched, so that what a user breaks by hand stays broken.
+"""
+
+from collections import defaultdict
+
+from netlab.client.component import Component
+from netlab.datapath.maps import Maps
+from netlab.fabric import nodes
+from netlab.fabric.damage import CableDamage, Saboteur, on_cables
+from netlab.fabric.wiring import Wiring
+from netlab.kernel.netns import Namespaces
+from netlab.objects import core, faults, kinds
+from netlab.objects.core import Obj
+from netlab.objects.faults import Damage
+from netlab.objects.topology import ROUTER_TARGET, Cable, Topology
+from netlab.servers.runtime import Runtime
+from netlab.servers.site import Site
+
+_DAMAGED = "damaged"  # in the Topology's status: targets that may have a fault in the kernel
+
+
+class FabricAgent:
+    def __init__(self, component: Component, namespaces: Namespaces, maps: Maps, runtime: Runtime) -> None:
+        self._component, self._namespaces, self._runtime = component, namespaces, runtime
+        self._wiring = Wiring(namespaces)
+        self._saboteur = Saboteur(self._wiring, maps)
+        self._built: set[str] = set()
+        self._cables: dict[Cable, CableDamage] = {}
+        self._targets: dict[str, Damage] = {}
+        self._pod_mtu = 0
+        component.informer(kinds.NODE)
+        component.trigger(self._build, kinds.TOPOLOGY, kinds.FAULT)
+        component.trigger(self._serve_hosts, kinds.TOPOLOGY)
+
+    async def _build(self) -> None:
+        lab = self._component.topology()
+        resuming = not self._built
+        if resuming:
+            self._wiring.core(lab.segments)
+        new_nodes = [node for node in lab.nodes.values() if node.namespace not in self._built]
+        new_hosts = [host for host in lab.hosts.values() if host.namespace not in self._built]
+        wanted = set(lab.namespaces.values())
+        for name in self._namespaces.names():
+            if name.startswith(("node-", "host-")) and name not in wanted:
+                self._wiring.remove(name)
+        for node in new_nodes:
+            self._wiring.node(node)
+        for node in lab.nodes.values() if new_nodes else ():
+            self._wiring.introduce(node, new_nodes if node.namespace in self._built else lab.nodes.values())
+        for host in new_hosts:
+            self._wiring.host(host, lab)
+        self._built = wanted
+        await nodes.register(self._component, lab)
+        changed = await self._apply_faults(lab, bool(new_hosts))
+        if not resuming and (changed or lab.pod_mtu != self._pod_mtu):
+            for name in filter(self._namespaces.exists, self._namespaces.names()):
+                self._namespaces.forget_path_mtus(name)
+        self._pod_mtu = lab.pod_mtu
+
+    async def _apply_faults(self, lab: Topology, routes_changed: bool) -> bool:
+        specs: dict[str, list[Obj]] = defaultdict(list)
+        for fault in self._component.informer(kinds.FAULT).all():
+            if fault["spec"]["target"] in lab.namespaces:
+                specs[fault["spec"]["target"]].append(fault["spec"])
+        # Noted before the kernel is touched, so that a daemon killed halfway knows what to undo.
+        suspects = (
+            set(core.status(self._topology_object()).get(_DAMAGED, ())) & lab.namespaces.keys() | specs.keys()
+        )
+        await self._note(suspects)
+
+        cables = on_cables(lab, {target: specs.get(target, []) for target in suspects})
+        targets = {target: faults.combine(specs.get(target, ())) for target in suspects}
+        changed = (cables, targets) != (self._cables, self._targets)
+        for cable, damage in cables.items():
+            if self._cables.get(cable) != damage:
+                await self._saboteur.cable(cable, damage)
+                # A host's cable ends on the router, which forgets its route there while that end is down.
+                for host in lab.hosts.values():
+                    if host.uplink == cable and not damage.down:
+                        self._wiring.host(host, lab)
+        for target, damage in targets.items():
+            if self._targets.get(target) != damage:
+                await self._saboteur.firewall(lab.namespaces[target], damage)
+        if ROUTER_TARGET in targets and (changed or routes_changed):
+            self._wiring.router_mtu(
+                lab, targets[ROUTER_TARGET].mtu, {cable for cable in cables if cables[cable].down}
+            )
+        self._targets = {target: targets[target] for target in specs}
+        self._cables = {cable: cables[cable] for target in specs for cable in lab.cables(target)}
+        await self._note(set(specs))
+        return changed
+
+    def _topology_object(self) -> Obj:
+        return next(iter(self._component.informer(kinds.TOPOLOGY).all()))
+
+    async def _note(self, damaged: set[str]) -> None:
+        await self._component.informer(kinds.TOPOLOGY).catch_up()
+        obj = self._topology_object()
+        built = {"built": sorted(self._built), _DAMAGED: sorted(damaged)}
+        await self._component.update_status(obj, core.with_status(obj, **built))
+
+    async def _serve_hosts(self) -> None:
+        sites = {
+            host.namespace: Site(
+                netns=host.namespace,
+                ports=[(protocol, port) for port in host.ports for protocol in ("TCP", "UDP")],
+                whoami={"pod": "", "namespace": "", "node": "", "host": host.name},
+            )
+            for host in self._component.topology().hosts.values()
+            if host.namespace in self._built
+        }
+        await self._runtime.configure("hosts", sites, only=True)

@@ -1,0 +1,60 @@
+"""A Node object for each node that has been built, as a cloud provider would register it."""
+
+import json
+import platform
+
+from netlab.client.component import Component
+from netlab.objects import core, kinds
+from netlab.objects.core import Obj
+from netlab.objects.topology import Node, Topology
+
+_BUILT_FROM = "netlab.local/spec"
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+
+
+def _describe(node: Node) -> Obj:
+    machine = {
+        "kubernetes.io/os": "linux",
+        "kubernetes.io/arch": _ARCHITECTURES.get(platform.machine(), platform.machine()),
+    }
+    labels = {
+        "kubernetes.io/hostname": node.name,
+        "topology.kubernetes.io/zone": node.segment.name,
+        **machine,
+        **{f"beta.{key}": value for key, value in machine.items()},
+        **node.spec.get("labels", {}),
+    }
+    # The subnet's first two addresses are the node's own, and its last is left unused.
+    room = {
+        "cpu": str(node.spec["cpu"]),
+        "memory": str(node.spec["memory"]),
+        "pods": str(node.subnet.num_addresses - 3),
+    }
+    addresses = [{"type": "InternalIP", "address": node.address}, {"type": "Hostname", "address": node.name}]
+    return kinds.NODE.new(
+        node.name,
+        metadata={"labels": labels, "annotations": {_BUILT_FROM: json.dumps(node.spec, sort_keys=True)}},
+        spec={
+            "podCIDR": str(node.subnet),
+            "podCIDRs": [str(node.subnet)],
+            "taints": node.spec.get("taints", []),
+        },
+        status={"addresses": addresses, "capacity": room, "allocatable": room},
+    )
+
+
+async def register(component: Component, lab: Topology) -> None:
+    registered = {core.name(obj): obj for obj in component.informer(kinds.NODE).all()}
+    for name, obj in list(registered.items()):
+        if name not in lab.nodes or obj["spec"]["podCIDR"] != str(lab.nodes[name].subnet):
+            await component.delete(registered.pop(name))
+    for name, node in lab.nodes.items():
+        new, old = _describe(node), registered.get(name)
+        if not old:
+            await component.create(new)
+        elif core.annotations(old).get(_BUILT_FROM) != core.annotations(new)[_BUILT_FROM]:
+            changed = core.with_metadata(
+                core.with_annotations(old, core.annotations(new)), labels=core.labels(new)
+            )
+            if stored := await component.update(old, {**changed, "spec": new["spec"]}):
+                await component.update_status(stored, core.with_status(stored, **new["status"]))

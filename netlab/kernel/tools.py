@@ -1,0 +1,18 @@
+"""Running one of the machine's network tools inside a namespace."""
+
+import asyncio
+import subprocess
+
+from netlab.errors import NetlabError
+from netlab.kernel.netns import Namespaces
+
+
+async def run(namespaces: Namespaces, name: str, command: list[str], script: str = "") -> str:
+    def blocking() -> subprocess.CompletedProcess[str]:
+        with namespaces.entered(name):
+            return subprocess.run(command, input=script, capture_output=True, text=True, check=False)
+
+    done = await asyncio.to_thread(blocking)
+    if done.returncode:
+        raise NetlabError(f"{command[0]} failed: {done.stderr.strip()}")
+    return done.stdout

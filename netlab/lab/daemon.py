@@ -1,0 +1,59 @@
+"""A lab's daemon. Arguments: its folder, and the descriptor of its listening socket.
+
+Standard input is a pipe from whoever started it. If that closes without a word, the starter has died, and
+the lab takes itself down.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+from netlab.lab.state import LabFolder
+
+
+def abandon(lab: LabFolder) -> None:
+    group = Path(lab.read_record()["cgroup"])
+    (group.parent / "cgroup.procs").write_text("0")  # out of the cgroup that is about to be killed
+    os.execv(sys.executable, [sys.executable, "-m", "netlab.lab.teardown", str(lab.path)])
+
+
+def main() -> None:
+    if os.fork():
+        os._exit(0)  # so that the starter has no child left to wait for
+    lab = LabFolder(Path(sys.argv[1]).name, Path(sys.argv[1]))
+    os.set_inheritable(listener := int(sys.argv[2]), False)
+
+    import asyncio
+    import gc
+    import logging
+    from concurrent.futures import ThreadPoolExecutor
+
+    from netlab.datapath import loader
+    from netlab.servers.runtime import Runtime
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    runtime = Runtime(lab.servers_socket, lab.namespaces)
+    runtime.start()
+    # The verifier, and bcc if it is needed, work while the rest is imported.
+    with ThreadPoolExecutor(1) as background:
+        loaded = background.submit(loader.load, lab.pins, Path(lab.read_record()["cgroup"]))
+        from netlab.lab.server import Server
+
+    # Objects form no cycles, and collecting often would walk all of them each time.
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+    async def serve() -> None:
+        def hear_starter() -> None:
+            asyncio.get_running_loop().remove_reader(0)
+            if not os.read(0, 16):
+                abandon(lab)
+
+        asyncio.get_running_loop().add_reader(0, hear_starter)
+        await Server(lab, runtime, loaded.exception()).serve(listener)
+
+    asyncio.run(serve())
+
+
+if __name__ == "__main__":
+    main()

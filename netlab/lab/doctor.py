@@ -1,0 +1,104 @@
+"""Checks on what a lab needs of the machine. The kernel's features are tried, in throwaway namespaces."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from netlab.datapath import loader
+from netlab.errors import NetlabError
+from netlab.kernel import bpf, btf, cgroup, libc
+
+_TOOLS = {"nft": "nftables", "ip": "iproute2", "tc": "iproute2", "ping": "iputils-ping", "iperf3": "iperf3"}
+_NAT = "add table t; add chain t c { type nat hook postrouting priority 100; }; add rule t c masquerade"
+# What is tried, the kernel option behind it, and what needs it if not every lab does.
+_FEATURES = [
+    ("veth", ["ip", "link", "add", "type", "veth"], "CONFIG_VETH", ""),
+    ("bridge", ["ip", "link", "add", "type", "bridge"], "CONFIG_BRIDGE", ""),
+    ("VXLAN", ["ip", "link", "add", "type", "vxlan", "id", "1", "dstport", "8472"], "CONFIG_VXLAN", ""),
+    ("clsact", ["tc", "qdisc", "add", "dev", "lo", "clsact"], "CONFIG_NET_SCH_INGRESS", ""),
+    ("nftables NAT", ["nft", _NAT], "CONFIG_NFT_MASQ", ""),
+    (
+        "tbf",
+        ["tc", "qdisc", "add", "dev", "lo", "root", "tbf", "rate", "1mbit", "burst", "9k", "limit", "9k"],
+        "CONFIG_NET_SCH_TBF",
+        "rate faults",
+    ),
+    ("netem", ["tc", "qdisc", "add", "dev", "lo", "root", "netem"], "CONFIG_NET_SCH_NETEM", "delay faults"),
+]
+
+
+class Finding(NamedTuple):
+    name: str
+    ok: bool
+    detail: str = ""  # how to mend it, if it is not
+    required: bool = True
+
+
+def _trying(name: str, attempt: Callable[[], object], remedy: str = "", *, required: bool = True) -> Finding:
+    try:
+        attempt()
+    except (NetlabError, OSError, subprocess.SubprocessError) as error:
+        return Finding(name, False, remedy or str(error), required)
+    return Finding(name, True, required=required)
+
+
+def _in_a_new_namespace(command: list[str]) -> None:
+    subprocess.run(
+        command, preexec_fn=lambda: libc.unshare(libc.CLONE_NEWNET), capture_output=True, check=True
+    )
+
+
+def _own_cgroup() -> None:
+    os.rmdir(tempfile.mkdtemp(prefix="netlab-doctor-", dir=cgroup.root()))
+
+
+def _load_programs() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        libc.mount("netlab", folder, "bpf")
+        try:
+            loader.load(Path(folder, "loaded"), None)
+        finally:
+            libc.unmount(folder)
+
+
+def examine() -> Iterator[Finding]:
+    root = os.geteuid() == 0
+    yield Finding(
+        "root", root, "" if root else "run netlab with sudo; the kernel's features can be tried only then"
+    )
+    release = os.uname().release
+    recent = [int(part) for part in re.findall(r"\d+", release)[:2]] >= [6, 1]
+    yield Finding(
+        "Linux 6.1 or later",
+        recent,
+        release if recent else f"this is {release}; upgrade, or use the Vagrant box",
+    )
+    yield _trying(
+        "kernel BTF",
+        lambda: os.stat(btf.PATH),
+        "use a kernel built with CONFIG_DEBUG_INFO_BTF, as Debian's are",
+    )
+    yield _trying("libbpf", bpf.library)
+    for tool, package in _TOOLS.items():
+        path = shutil.which(tool)
+        yield Finding(tool, bool(path), path or f"apt-get install {package}")
+    if not root:
+        return
+    yield _trying(
+        "network namespaces",
+        lambda: _in_a_new_namespace(["true"]),
+        "in a container, run it with --privileged",
+    )
+    yield _trying("cgroup v2", _own_cgroup)
+    for name, command, option, needed_by in _FEATURES:
+        if shutil.which(command[0]):
+            remedy = f"use a kernel with {option}" + (f"; only {needed_by} need it" if needed_by else "")
+            yield _trying(name, partial(_in_a_new_namespace, command), remedy, required=not needed_by)
+    yield _trying("bcc", lambda: loader.compiled(afresh=True))
+    yield _trying("BPF programs", _load_programs)

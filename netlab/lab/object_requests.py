@@ -1,0 +1,151 @@
+"""The daemon's operations on objects."""
+
+import asyncio
+import os
+from typing import Any
+
+from netlab.apiserver import apply as applying
+from netlab.errors import Invalid, NetlabError, NotFound
+from netlab.fabric import damage
+from netlab.lab import report
+from netlab.lab.caller import Caller, Operation
+from netlab.lab.cluster import Cluster
+from netlab.objects import core, kinds, selectors
+from netlab.objects.core import Obj
+
+_PROGRESS_SECONDS = 0.2
+
+
+async def wait(cluster: Cluster, caller: Caller, timeout: float) -> dict[str, Any]:
+    settled = asyncio.ensure_future(cluster.settle(timeout))
+    try:
+        while not (await asyncio.wait([settled], timeout=_PROGRESS_SECONDS))[0]:
+            now = report.summary(cluster.api)
+            await caller.send(
+                {"progress": f"{now['nodes']} nodes, {now['ready']} of {now['pods']} pods ready"}
+            )
+        settled.result()
+    finally:
+        settled.cancel()
+    return {"summary": report.summary(cluster.api), "warnings": report.warnings(cluster.api)}
+
+
+async def _check_delays(cluster: Cluster, objects: list[Obj]) -> None:
+    delayed = [
+        at for at, obj in enumerate(objects) if kinds.of(obj) is kinds.FAULT and "delay" in obj["spec"]
+    ]
+    if delayed and not await damage.has_netem(cluster.machine.namespaces):
+        message = "needs the netem queueing discipline (CONFIG_NET_SCH_NETEM), which this kernel lacks"
+        raise applying.Rejected(delayed[0], Invalid(("spec", "delay"), message))
+
+
+async def apply(cluster: Cluster, caller: Caller, objects: list[Obj], timeout: float) -> dict[str, Any]:
+    try:
+        await _check_delays(cluster, objects)
+        applied = applying.apply(cluster.api, objects)
+    except applying.Rejected as refusal:
+        return {
+            "rejected": {
+                "position": refusal.position,
+                "path": refusal.problem.path,
+                "message": refusal.problem.message,
+            }
+        }
+    cluster.start()
+    settled = await wait(cluster, caller, timeout)
+    return settled | {"outcomes": applied.outcomes, "warnings": applied.warnings + settled["warnings"]}
+
+
+async def get(
+    cluster: Cluster,
+    _: Caller,
+    kind: str,
+    namespace: str | None = None,
+    names: list[str] | None = None,
+    selector: str = "",
+) -> list[Obj]:
+    """No namespace means all."""
+    which = kinds.ALL[kind]
+    within = namespace if which.namespaced else ""
+    if names:
+        return [cluster.api.get(which, (within or "", name)) for name in names]
+    wanted, stored = selectors.from_text(selector), cluster.api.store.objects(which)
+    keys = sorted(key for key in stored if within in (None, key[0]))
+    return [stored[key] for key in keys if selectors.matches(wanted, core.labels(stored[key]))]
+
+
+async def delete(
+    cluster: Cluster, caller: Caller, objects: list[Obj], timeout: float, ignore_missing: bool = False
+) -> dict[str, Any]:
+    """Policies go last, once the pods that they protect have gone."""
+    api = cluster.api
+    present = []
+    for obj in objects:
+        try:
+            present.append(api.get(kinds.of(obj), core.key(obj)))
+        except NotFound:
+            if not ignore_missing:
+                raise
+        if kinds.of(obj) in kinds.MADE_BY_THE_LAB:
+            raise NetlabError(
+                f"the lab makes each {obj['kind']} itself; change the Topology or the pods instead"
+            )
+    policies = [obj for obj in present if kinds.of(obj) is kinds.NETWORK_POLICY]
+    for group in ([obj for obj in present if kinds.of(obj) is not kinds.NETWORK_POLICY], policies):
+        if group is policies and policies:
+            await cluster.manager.settle(timeout)
+        with api.store.transaction():
+            for obj in group:
+                if core.key(obj) in api.store.objects(kinds.of(obj)):
+                    api.delete(obj)
+    return await wait(cluster, caller, timeout) | {
+        "deleted": [[obj["kind"], *core.key(obj)] for obj in present]
+    }
+
+
+async def scale(
+    cluster: Cluster, caller: Caller, objects: list[Obj], replicas: int, timeout: float
+) -> dict[str, Any]:
+    with cluster.api.store.transaction():
+        for obj in objects:
+            cluster.api.update(
+                core.with_spec(cluster.api.get(kinds.of(obj), core.key(obj)), replicas=replicas)
+            )
+        applying.check_pod_count(cluster.api)
+    return await wait(cluster, caller, timeout)
+
+
+async def status(cluster: Cluster, _: Caller) -> dict[str, Any]:
+    await cluster.started()
+    observer = cluster.observer
+    observer.catch_up()
+    return {
+        "pid": os.getpid(),
+        **report.summary(cluster.api),
+        "flows": {"seen": observer.log.latest, "evicted": observer.log.evicted, "lost": observer.lost},
+        "warnings": cluster.manager.failures() + report.warnings(cluster.api),
+    }
+
+
+async def borrow_pod_mtu(cluster: Cluster, caller: Caller, mtu: int, timeout: float) -> None:
+    """Until the caller hangs up, however that comes about."""
+
+    def set_to(value: int | None) -> int | None:
+        topology = cluster.api.topology_object() or {}
+        spec = dict(topology.get("spec", {}))
+        was: int | None = spec.pop("podMTU", None)
+        cluster.api.update({**topology, "spec": spec | ({} if value is None else {"podMTU": value})})
+        return was
+
+    before = set_to(mtu)
+    try:
+        await cluster.settle(timeout)
+        await caller.send({"ready": True})
+        await asyncio.Event().wait()
+    finally:
+        set_to(before)
+
+
+OPERATIONS: dict[str, Operation] = {
+    one.__name__: one for one in (apply, borrow_pod_mtu, delete, get, scale, status, wait)
+}

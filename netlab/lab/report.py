@@ -1,0 +1,59 @@
+"""A lab's condition, in figures and warnings."""
+
+from collections import defaultdict
+from typing import Any
+
+from netlab.apiserver.api import Api
+from netlab.node.network import POD_ROUTES
+from netlab.objects import core, kinds, pods
+from netlab.objects.core import Obj
+
+_MOST_NAMED = 3
+
+
+def summary(api: Api) -> dict[str, Any]:
+    lab, stored = api.topology(), api.store.objects
+    return {
+        "backend": lab.backend,
+        "policy": lab.policy,
+        "service_mode": lab.services,
+        "pod_mtu": lab.pod_mtu,
+        "nodes": len(lab.nodes),
+        "hosts": len(lab.hosts),
+        "pods": len(stored(kinds.POD)),
+        "ready": sum(map(pods.is_ready, stored(kinds.POD).values())),
+        "services": len(stored(kinds.SERVICE)),
+        "policies": len(stored(kinds.NETWORK_POLICY)),
+        "faults": len(stored(kinds.FAULT)),
+    }
+
+
+def _complaint(pod: Obj, nodes: set[str]) -> str:
+    if pods.node(pod) and pods.node(pod) not in nodes:
+        return f"Pending: the Topology has no node {pods.node(pod)}"
+    messages = (
+        one.get("message") for one in core.status(pod).get("conditions", ()) if one["status"] == "False"
+    )
+    message = next(filter(None, messages), "")
+    if pods.is_ready(pod) or core.is_terminating(pod):
+        return message
+    phase = core.status(pod)["phase"]
+    return ": ".join(filter(None, ("not ready" if phase == "Running" else phase, message)))
+
+
+def warnings(api: Api) -> list[str]:
+    nodes = set(api.topology().nodes)
+    alike = defaultdict(list)
+    for pod in api.store.objects(kinds.POD).values():
+        if complaint := _complaint(pod, nodes):
+            alike[complaint].append(core.path(pod))
+    found = []
+    for complaint, names in alike.items():
+        more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+        found.append(
+            f"pod{'s' * (len(names) > 1)} {', '.join(sorted(names)[:_MOST_NAMED])}{more}: {complaint}"
+        )
+    routes = (
+        core.condition(node, POD_ROUTES).get("message") for node in api.store.objects(kinds.NODE).values()
+    )
+    return found + list(filter(None, routes))

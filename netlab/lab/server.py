@@ -1,0 +1,70 @@
+"""The daemon's Unix socket: one request a connection, any number of replies, then an answer or an error."""
+
+import asyncio
+import json
+import logging
+import socket
+from contextlib import suppress
+from typing import Any
+
+from netlab import wire
+from netlab.errors import NetlabError
+from netlab.lab import object_requests, traffic_requests
+from netlab.lab.caller import Caller
+from netlab.lab.cluster import Cluster
+from netlab.lab.state import LabFolder
+from netlab.servers.runtime import Runtime
+
+_OPERATIONS = {**object_requests.OPERATIONS, **traffic_requests.OPERATIONS}
+_log = logging.getLogger(__name__)
+
+
+class Server:
+    def __init__(self, lab: LabFolder, runtime: Runtime, failure: BaseException | None) -> None:
+        """If the lab cannot start, that is the answer to the first request, and then the daemon ends."""
+        self._failure = failure
+        self._done = asyncio.Event()
+        try:
+            if not failure:
+                self._cluster = Cluster(lab, runtime)
+                if self._cluster.api.topology_object():
+                    self._cluster.start()
+        except (NetlabError, OSError) as error:
+            self._failure = error
+
+    async def serve(self, listener: int) -> None:
+        async with await asyncio.start_unix_server(
+            self._connected, sock=socket.socket(fileno=listener), limit=wire.MAX_LINE
+        ):
+            await self._done.wait()
+
+    async def _connected(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with suppress(ConnectionError):
+            if (line := await reader.readline()).endswith(b"\n"):
+                # Work ends when its caller hangs up.
+                work = asyncio.create_task(self._answer(Caller(writer), json.loads(line)))
+                try:
+                    await reader.read()
+                finally:
+                    work.cancel()
+                    if self._failure:
+                        self._done.set()
+        writer.close()
+
+    async def _answer(self, caller: Caller, request: dict[str, Any]) -> None:
+        try:
+            if self._failure:
+                raise self._failure
+            operation = _OPERATIONS.get(request.pop("operation"))
+            if not operation:
+                raise NetlabError(
+                    "this lab was started by an older netlab; take it down and bring it up again"
+                )
+            reply = {"answer": await operation(self._cluster, caller, **request)}
+        except (NetlabError, OSError) as error:
+            reply = {"error": str(error)}
+        except Exception as error:
+            _log.exception("a request failed")
+            reply = {"error": f"internal error: {error!r}"}
+        with suppress(ConnectionError):
+            await caller.send(reply)

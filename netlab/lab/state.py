@@ -1,0 +1,103 @@
+"""A lab's folder: everything needed to find it, enter it and take it down, with or without its daemon."""
+
+import json
+import os
+import re
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+from netlab import wire
+from netlab.errors import NetlabError, suggestion
+from netlab.wire import Message
+
+FORMAT = 1
+
+
+def home() -> Path:
+    return Path(os.environ.get("NETLAB_STATE_DIR") or "/run/netlab").absolute()
+
+
+def require_root() -> None:
+    if os.geteuid():
+        raise NetlabError("this needs root, to make and enter network namespaces; run it with sudo")
+
+
+class LabFolder:
+    def __init__(self, name: str, path: Path | None = None) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", name):
+            raise NetlabError(
+                f"{name!r} cannot name a lab: use up to 63 letters, digits, '.', '_' and '-' (see --lab)"
+            )
+        self.name = name
+        self.path = path or home() / name
+        self.record = self.path / "lab.json"
+        self.database = self.path / "state.db"
+        self.log = self.path / "daemon.log"
+        self.api_socket = self.path / "api.sock"
+        self.servers_socket = self.path / "servers.sock"
+        self.node_files = self.path / "nodes"
+        # One mount holds all that keeps kernel objects alive, so that one unmount lets them all go.
+        self.kernel = self.path / "kernel"
+        self.namespaces = self.kernel / "netns"
+        self.bpf = self.kernel / "bpf"
+        self.pins = self.bpf / "loaded"
+        self.built_by = self.kernel / "version"
+
+    def read_record(self) -> dict[str, Any]:
+        record: dict[str, Any] = json.loads(self.record.read_bytes())
+        if record["format"] > FORMAT:
+            raise NetlabError(f"lab {self.name} was made by a newer netlab")
+        return record
+
+    def is_running(self) -> bool:
+        try:
+            wire.connect(self.api_socket).close()
+        except OSError:
+            return False
+        return True
+
+    def stream(self, operation: str, **arguments: Any) -> Generator[Message, None, None]:
+        """The daemon's replies, the last of which is its answer."""
+        try:
+            connection = wire.connect(self.api_socket)
+        except OSError:
+            raise NetlabError(
+                f"the daemon of lab {self.name} is not running; resume it with: netlab --lab {self.name} up"
+            ) from None
+        with connection:
+            try:
+                for reply in wire.replies(connection, {"operation": operation, **arguments}):
+                    yield reply
+                    if "answer" in reply:
+                        return
+            except (ConnectionError, ValueError):
+                pass
+        last_words = self.log.read_text(errors="replace").splitlines()[-1:] if self.log.exists() else []
+        raise NetlabError(": ".join([f"the daemon of lab {self.name} stopped", *last_words]))
+
+    def call(self, operation: str, **arguments: Any) -> Any:
+        return next(reply["answer"] for reply in self.stream(operation, **arguments) if "answer" in reply)
+
+
+def labs() -> list[LabFolder]:
+    require_root()
+    found = sorted(home().iterdir()) if home().is_dir() else []
+    return [LabFolder(path.name) for path in found if (path / "lab.json").exists()]
+
+
+def select(name: str | None) -> LabFolder:
+    """The lab that a command means."""
+    known = labs()
+    if name:
+        if name not in (lab.name for lab in known):
+            raise NetlabError(f"there is no lab {name!r}{suggestion(name, [lab.name for lab in known])}")
+        return LabFolder(name)
+    candidates = known if len(known) == 1 else [lab for lab in known if lab.is_running()]
+    if len(candidates) == 1:
+        return candidates[0]
+    if not known:
+        raise NetlabError("no lab is running; start one with: netlab up PATH")
+    raise NetlabError(
+        f"there are several labs ({', '.join(lab.name for lab in known)}); choose one with --lab or NETLAB_LAB"
+    )

@@ -1,0 +1,103 @@
+"""Taking a lab down. Each step copes with any earlier one of `up` or `down` having been cut short."""
+
+import fcntl
+import os
+import shutil
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from netlab.errors import NetlabError
+from netlab.kernel import bpf, cgroup, libc, sockets
+from netlab.kernel.netns import Namespaces
+from netlab.lab.state import LabFolder
+
+_RELEASE_SECONDS = 20
+STOPPING_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+
+
+@contextmanager
+def locked(lab: LabFolder) -> Iterator[None]:
+    """Makes the folder if need be, and keeps other `up` and `down` commands out of it."""
+    lab.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    while True:
+        lab.path.mkdir(mode=0o700, exist_ok=True)
+        try:
+            fd = os.open(lab.path, os.O_RDONLY)
+        except FileNotFoundError:
+            continue
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX)
+            if lab.path.exists() and os.path.samestat(os.fstat(fd), lab.path.stat()):
+                yield
+                return
+        finally:
+            os.close(fd)
+
+
+def down(lab: LabFolder) -> None:
+    with locked(lab):
+        remove(lab)
+
+
+def remove(lab: LabFolder) -> None:
+    """Needs the lock. A signal waits until it is done."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOPPING_SIGNALS)
+    try:
+        if not lab.record.exists():
+            lab.record.with_suffix(".new").unlink(missing_ok=True)
+            lab.path.rmdir()
+            return
+        try:
+            release(lab)
+        finally:
+            if not lab.kernel.exists():
+                # The record goes last: while anything is left, the lab can still be found.
+                for path in set(lab.path.iterdir()) - {lab.record}:
+                    shutil.rmtree(path) if path.is_dir() else path.unlink()
+                shutil.rmtree(lab.path)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def release(lab: LabFolder) -> None:
+    """End the lab's processes and free all that it has in the kernel. Its stored objects stay."""
+    group = Path(lab.read_record()["cgroup"])
+    if group.exists():
+        cgroup.kill(group)
+    pinned = _pinned_objects(lab)
+    if lab.namespaces.exists():
+        namespaces = Namespaces(lab.namespaces)
+        for name in filter(namespaces.exists, namespaces.names()):
+            sockets.abort_connections(namespaces, name)
+    if lab.kernel.is_mount():
+        libc.unmount(lab.kernel)
+    cgroup.destroy(group)
+    if lab.kernel.exists():
+        lab.kernel.rmdir()  # which also unmounts it from other mount namespaces
+    # The kernel frees namespaces in the background. Their programs go last, so they show when it is done.
+    deadline = time.monotonic() + _RELEASE_SECONDS
+    while pinned := [one for one in pinned if bpf.exists(*one)]:
+        if time.monotonic() > deadline:
+            raise NetlabError(
+                f"lab {lab.name} is down, but a process that netlab did not start is keeping a part of it in memory"
+            )
+        time.sleep(0.005)
+
+
+def _pinned_objects(lab: LabFolder) -> list[tuple[bpf.ObjectKind, int]]:
+    folders: dict[str, bpf.ObjectKind] = {"programs": "prog", "maps": "map"}
+    found = []
+    for folder, kind in folders.items():
+        for pin in lab.bpf.glob(f"*/{folder}/*"):
+            fd = bpf.open_pinned(pin)
+            found.append((kind, bpf.object_id(fd)))
+            os.close(fd)
+    return found
+
+
+if __name__ == "__main__":
+    down(LabFolder(Path(sys.argv[1]).name, Path(sys.argv[1])))

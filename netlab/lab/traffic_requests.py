@@ -1,0 +1,135 @@
+"""The daemon's operations on packets: flows, maps and probes."""
+
+import asyncio
+import itertools
+from collections import deque
+from typing import Any
+
+from netlab.apiserver.store import Store
+from netlab.errors import NetlabError
+from netlab.lab.caller import Caller, Operation
+from netlab.lab.cluster import Cluster
+from netlab.objects import core, expectations, kinds, pods, targets
+from netlab.objects.core import Obj
+from netlab.objects.findings import Findings
+from netlab.observe import checks, filters, hubble, log, pathmtu, trace
+from netlab.observe.flow import Flow
+from netlab.observe.mapview import MapView
+from netlab.observe.probes import Probe
+
+_GATHER_SECONDS = 0.02  # lets a drop's ICMP error catch up, to be told with it
+
+
+class _Stored:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def find(self, kind: str, namespace: str | None = None, name: str | None = None) -> list[Obj]:
+        stored = self._store.objects(kinds.ALL[kind])
+        if namespace is not None and name is not None:
+            return [stored[namespace, name]] if (namespace, name) in stored else []
+        return [obj for key, obj in stored.items() if namespace in (None, key[0]) and name in (None, key[1])]
+
+
+async def flows(
+    cluster: Cluster,
+    caller: Caller,
+    flags: dict[str, list[str]],
+    last: int | None = None,
+    first: int | None = None,
+    since: int = 0,
+    until: int | None = None,
+    follow: bool = False,
+) -> dict[str, int]:
+    await cluster.started()
+    observer = cluster.observer
+    wanted = filters.build(flags, observer.directory)
+    observer.catch_up()
+    observer.summarise_floods()
+    found = (
+        flow
+        for flow in observer.log.newest_first()
+        if since <= flow.time <= (until or flow.time) and wanted(flow)
+    )
+    waiting = deque(list(itertools.islice(found, last))[::-1][:first])
+    arrived = asyncio.Event()
+    skipped = 0
+
+    def hear(flow: Flow) -> None:
+        nonlocal skipped
+        if follow and wanted(flow):
+            if len(waiting) < 2 * log.CAPACITY:
+                waiting.append(flow)
+            else:
+                skipped += 1
+            arrived.set()
+
+    with observer.log.listening(hear):
+        while True:
+            while waiting:
+                await caller.send(hubble.to_json(waiting.popleft(), observer.directory))
+            if not follow:
+                return {"evicted": observer.log.evicted, "lost": observer.lost}
+            await caller.send({"caught_up": True, "skipped": skipped, "lost": observer.lost})
+            await arrived.wait()
+            await asyncio.sleep(_GATHER_SECONDS)
+            arrived.clear()
+
+
+async def read_map(cluster: Cluster, _: Caller, name: str) -> Any:
+    await cluster.started()
+    view = MapView(cluster.machine.maps, cluster.observer.directory)
+    return {
+        "identities": view.identities,
+        "policy": view.policy,
+        "services": view.services,
+        "conntrack": view.conntrack,
+    }[name]()
+
+
+async def run_checks(cluster: Cluster, caller: Caller) -> None:
+    await cluster.started()
+    stored = _Stored(cluster.api.store)
+    for expectation in stored.find(kinds.EXPECTATION.name):
+        for position in range(len(expectation["spec"]["checks"])):
+            await caller.send(await checks.run(cluster.observer, stored, expectation, position))
+
+
+async def _probe(cluster: Cluster, check: Obj, namespace: str) -> Probe:
+    await cluster.started()
+    source, destination = (
+        targets.resolve(_Stored(cluster.api.store), check[end], namespace) for end in ("from", "to")
+    )
+    if destination.obj and destination.is_service and "port" not in check:
+        first = destination.obj["spec"]["ports"][0]
+        check = {"port": first["port"], "protocol": first["protocol"], **check}
+    findings = Findings()
+    expectations.check_one((), check, findings)
+    if findings.errors:
+        raise NetlabError(f"--{findings.errors[0]}")
+    return checks.probe_for(check, source, destination)
+
+
+async def path_mtu(cluster: Cluster, _: Caller, check: Obj, namespace: str) -> dict[str, Any]:
+    probe = await _probe(cluster, check, namespace)
+    return await pathmtu.measure(cluster.observer, cluster.machine.maps, probe)
+
+
+async def trace_packet(cluster: Cluster, _: Caller, check: Obj, namespace: str) -> dict[str, Any]:
+    probe = await _probe(cluster, check, namespace)
+    service = probe.destination.obj if probe.destination.is_service else None
+    ends = [
+        targets.of_pod(pod, cluster.api.topology()).netns
+        for pod in cluster.api.store.objects(kinds.POD).values()
+        if pods.endpoint(pod)
+        and (
+            pods.address(pod) == probe.destination.address
+            or (service and core.namespace(pod) == core.namespace(service) and pods.is_selected(pod, service))
+        )
+    ]
+    return await trace.follow(cluster.observer, probe, ends)
+
+
+OPERATIONS: dict[str, Operation] = {
+    one.__name__: one for one in (flows, path_mtu, read_map, run_checks, trace_packet)
+}

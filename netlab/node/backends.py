@@ -1,0 +1,127 @@
+"""How a node reaches the other nodes' pods, in Flannel's two ways.
+
+host-gw: a route to the peer's subnet through the peer itself, which must be on the same segment.
+
+vxlan: three entries a peer. A route sends its subnet to its tunnel address on flannel.1; a neighbour entry
+gives that address the peer's tunnel MAC; an FDB entry says which node to send that MAC's frames to.
+"""
+
+import json
+from ipaddress import IPv4Address
+from typing import NamedTuple, Protocol
+
+from netlab.kernel import rtnl, veth
+from netlab.kernel.netlink import Request
+from netlab.objects import core
+from netlab.objects.core import Obj
+from netlab.objects.topology import VXLAN_DEVICE, VXLAN_INDEX, VXLAN_OVERHEAD, VXLAN_PORT, Node, Topology
+
+ANNOTATION = "flannel.alpha.coreos.com/"
+_VNI = 1
+_TUNNEL_MAC = 2
+
+
+class Peer(NamedTuple):
+    """A node, as it has announced itself."""
+
+    name: str
+    subnet: str
+    address: str
+    backend_data: str
+
+    @classmethod
+    def announced_by(cls, node: Obj) -> "Peer | None":
+        notes = core.annotations(node)
+        if ANNOTATION + "public-ip" not in notes:
+            return None
+        return cls(
+            core.name(node),
+            node["spec"]["podCIDR"],
+            notes[ANNOTATION + "public-ip"],
+            notes[ANNOTATION + "backend-data"],
+        )
+
+
+class Backend(Protocol):
+    data: Obj | None  # what peers must be told
+
+    def set_up(self) -> list[Request]: ...
+
+    def reaches(self, peer: Peer) -> bool: ...
+
+    def connect(self, peer: Peer) -> list[Request]: ...
+
+    def disconnect(self, peer: Peer) -> list[Request]: ...
+
+
+class HostGateway:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self.data: Obj | None = None
+
+    def set_up(self) -> list[Request]:
+        return []
+
+    def reaches(self, peer: Peer) -> bool:
+        return IPv4Address(peer.address) in self._node.segment.network
+
+    def connect(self, peer: Peer) -> list[Request]:
+        # No device is named, so every node sends the same bytes. The kernel finds it by the gateway.
+        return [rtnl.route(peer.subnet, None, via=peer.address)]
+
+    def disconnect(self, peer: Peer) -> list[Request]:
+        return [rtnl.no_route(peer.subnet)]
+
+
+class Vxlan:
+    def __init__(self, node: Node, direct_routing: bool) -> None:
+        self._node = node
+        self._direct = HostGateway(node) if direct_routing else None
+        self._mac = veth.mac(_TUNNEL_MAC, node.index)
+        self.data: Obj | None = {"VNI": _VNI, "VtepMAC": self._mac}
+
+    def set_up(self) -> list[Request]:
+        node = self._node
+        uplink = node.uplink.near.index
+        return [
+            rtnl.vxlan(
+                VXLAN_DEVICE,
+                VXLAN_INDEX,
+                vni=_VNI,
+                port=VXLAN_PORT,
+                uplink=uplink,
+                local=node.address,
+                mac=self._mac,
+            ),
+            rtnl.link(VXLAN_INDEX, mtu=node.segment.mtu - VXLAN_OVERHEAD),
+            rtnl.address(VXLAN_INDEX, node.tunnel_address, 32),
+        ]
+
+    def reaches(self, peer: Peer) -> bool:
+        return True
+
+    def connect(self, peer: Peer) -> list[Request]:
+        if self._direct and self._direct.reaches(peer):
+            return self._direct.connect(peer)
+        # The route comes last: with it in place and no neighbour, the kernel would send ARP requests.
+        route = rtnl.route(peer.subnet, VXLAN_INDEX, via=_tunnel_address(peer), onlink=True)
+        return [*_tunnel_entries(peer, present=True), route]
+
+    def disconnect(self, peer: Peer) -> list[Request]:
+        return [rtnl.no_route(peer.subnet), *_tunnel_entries(peer, present=False)]
+
+
+def _tunnel_address(peer: Peer) -> str:
+    return peer.subnet.partition("/")[0]
+
+
+def _tunnel_entries(peer: Peer, *, present: bool) -> list[Request]:
+    mac = json.loads(peer.backend_data)["VtepMAC"]
+    return [
+        rtnl.neighbour(VXLAN_INDEX, _tunnel_address(peer), mac, present=present),
+        rtnl.fdb(VXLAN_INDEX, mac, peer.address, present=present),
+    ]
+
+
+def choose(lab: Topology, node: Node) -> Backend:
+    return Vxlan(node, lab.direct_routing) if lab.backend == "vxlan" else HostGateway(node)

@@ -1,0 +1,148 @@
+"""Makes the pods that are bound to one node real.
+
+A pod is wired first, sealed off by the programs on its veth. The datapath agent sees its endpoint, writes
+its policy and says so in a condition. Only then do its stand-ins start and does it become Ready.
+"""
+
+from netlab.client.component import Component
+from netlab.node import podstatus
+from netlab.node.ipam import Ipam, Lease
+from netlab.node.machine import Machine
+from netlab.node.sandbox import Sandboxes
+from netlab.objects import core, kinds, pods
+from netlab.objects.core import Key, Obj
+from netlab.objects.topology import Node, pod_namespace
+from netlab.servers.site import Site
+
+
+class Kubelet:
+    def __init__(self, component: Component, node: Node, machine: Machine) -> None:
+        self._component, self._node, self._runtime = component, node, machine.runtime
+        self._sandboxes = Sandboxes(node, machine)
+        self._ipam = Ipam(node, machine.folder(node))
+        self._leases: dict[str, Lease] = {}  # by the pod's uid
+        self._unwired: set[str] = set()
+        self._sites: dict[str, Site] = {}
+        self._mtu = 0
+        self._dirty: set[Key] = set()
+        self._gone: set[str] = set()
+
+        self._pods = component.informer(kinds.POD, node.name)
+        self._labelled = self._pods.index(pods.label_terms)
+        self._selecting = component.informer(kinds.SERVICE).index(pods.selector_terms)
+        self._wake = component.trigger(self._sync, kinds.TOPOLOGY)
+        self._pods.on_change(self._pod_changed)
+        component.informer(kinds.SERVICE).on_either(self._service_changed)
+
+    def _pod_changed(self, old: Obj | None, new: Obj | None) -> None:
+        if old and (not new or core.uid(new) != core.uid(old)):
+            self._gone.add(core.uid(old))
+        if new:
+            self._dirty.add(core.key(new))
+        self._wake()
+
+    def _service_changed(self, service: Obj) -> None:
+        for pod in self._labelled.any_of(pods.selector_terms(service)):
+            self._pod_changed(None, pod)
+
+    async def _sync(self) -> None:
+        mtu = self._component.topology().pod_mtu
+        resuming = not self._mtu
+        if resuming:
+            await self._resume()
+        elif mtu != self._mtu:
+            self._sandboxes.set_mtu(
+                [one.endpoint for uid, one in self._leases.items() if uid not in self._unwired], mtu
+            )
+        dirty, gone, self._dirty, self._gone = self._dirty, self._gone, set(), set()
+        try:
+            changed = [pod for key in sorted(dirty) if (pod := self._pods.get(key))]
+            await self._stop(gone, [pod for pod in changed if core.is_terminating(pod)])
+            living = [pod for pod in changed if not core.is_terminating(pod)]
+            await self._start(await self._wire(living, mtu), only=resuming)
+        except BaseException:
+            self._dirty |= dirty
+            self._gone |= gone
+            raise
+        self._mtu = mtu
+
+    async def _resume(self) -> None:
+        """Pods keep the addresses in their status, and are wired again in case the kernel has lost them."""
+        for pod in self._pods.all():
+            if pods.endpoint(pod):
+                self._leases[core.uid(pod)] = Lease(pods.endpoint(pod), pods.address(pod))
+                self._ipam.hold(self._leases[core.uid(pod)])
+        self._unwired = set(self._leases)
+        await self._sandboxes.remove(
+            sorted(self._sandboxes.existing() - {one.endpoint for one in self._leases.values()})
+        )
+
+    async def _stop(self, gone: set[str], terminating: list[Obj]) -> None:
+        uids = gone | set(map(core.uid, terminating))
+        if not uids:
+            return
+        await self._runtime.configure(self._node.namespace, dict.fromkeys(uids))
+        await self._sandboxes.remove([self._leases[uid].endpoint for uid in uids if uid in self._leases])
+        for uid in uids:
+            self._sites.pop(uid, None)
+            self._unwired.discard(uid)
+            if lease := self._leases.pop(uid, None):
+                self._ipam.release(lease)
+        for pod in terminating:
+            await self._component.delete(pod, now=True)
+        # An address or a port may have come free.
+        for pod in self._pods.all():
+            if not pods.address(pod) or core.condition(pod, pods.LISTENING).get("status") == "False":
+                self._sites.pop(core.uid(pod), None)
+                self._pod_changed(None, pod)
+
+    async def _wire(self, living: list[Obj], mtu: int) -> list[Obj]:
+        """Returns the pods that may run."""
+        new = [
+            core.uid(pod)
+            for pod in living
+            if not pods.on_host_network(pod) and core.uid(pod) not in self._leases
+        ]
+        leased = dict(zip(new, self._ipam.allocate(len(new)), strict=False))
+        self._leases |= leased
+        self._unwired |= leased.keys()
+        self._sandboxes.wire(sorted(self._leases[uid] for uid in self._unwired), mtu)
+        self._unwired.clear()
+        cleared = []
+        for pod in living:
+            lease = self._leases.get(core.uid(pod))
+            if not lease and not pods.on_host_network(pod):
+                await self._component.update_status(pod, podstatus.without_address(pod, self._node))
+                continue
+            stored = await self._component.update_status(pod, podstatus.wired(pod, self._node, lease))
+            if stored and (not lease or core.holds(stored, pods.POLICY_IN_FORCE)):
+                cleared.append(stored)
+        return cleared
+
+    async def _start(self, cleared: list[Obj], *, only: bool) -> None:
+        sites = {core.uid(pod): self._site(pod) for pod in cleared}
+        news = {uid: site for uid, site in sites.items() if only or self._sites.get(uid) != site}
+        problems = (
+            await self._runtime.configure(self._node.namespace, news, only=only) if news or only else {}
+        )
+        self._sites |= news
+        for pod in cleared:
+            problem = problems.get(core.uid(pod), core.condition(pod, pods.LISTENING).get("message", ""))
+            await self._component.update_status(pod, podstatus.running(pod, problem))
+
+    def _site(self, pod: Obj) -> Site:
+        services = [
+            one for one in self._selecting.any_of(pods.label_terms(pod)) if pods.is_selected(pod, one)
+        ]
+        return Site(
+            netns=self._node.namespace if pods.on_host_network(pod) else pod_namespace(pods.endpoint(pod)),
+            ports=sorted(pods.served_ports(pod, services)),
+            whoami={"pod": core.name(pod), "namespace": core.namespace(pod), "node": self._node.name},
+        )
+
+
+async def retire(node: Node, machine: Machine) -> None:
+    """Clear away the pods of a node that has left the lab."""
+    await machine.runtime.configure(node.namespace, {}, only=True)
+    sandboxes = Sandboxes(node, machine)
+    await sandboxes.remove(sorted(sandboxes.existing()))

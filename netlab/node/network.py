@@ -1,0 +1,87 @@
+"""A node's part of the pod network: its backend, its routes to the other nodes, and masquerading."""
+
+import json
+
+from netlab.client.component import Component
+from netlab.kernel import nft, rtnl
+from netlab.kernel.netlink import Netlink, Request
+from netlab.node import backends
+from netlab.node.backends import ANNOTATION, Peer
+from netlab.node.machine import Machine
+from netlab.objects import core, kinds
+from netlab.objects.topology import Node, Topology
+
+POD_ROUTES = "netlab.local/PodRoutes"
+
+
+class NetworkAgent:
+    def __init__(self, component: Component, node: Node, machine: Machine) -> None:
+        self._component, self._node, self._machine = component, node, machine
+        self._nodes = component.informer(kinds.NODE)
+        self._connected: set[Peer] | None = None
+        self._subnet_env = ""
+        component.trigger(self._sync, kinds.NODE, kinds.TOPOLOGY)
+        component.trigger(self._masquerade)
+
+    def _run(self, requests: list[Request]) -> None:
+        if requests:
+            with Netlink(self._machine.namespaces, self._node.namespace) as netlink:
+                netlink.run(requests)
+
+    async def _sync(self) -> None:
+        lab, node = self._component.topology(), self._node
+        backend = backends.choose(lab, node)
+        if self._connected is None:
+            # A pod address with no better route ends here, instead of wandering off by the default route.
+            own = [rtnl.address(rtnl.LOOPBACK, node.gateway, 32), rtnl.unreachable(str(lab.pod_network))]
+            self._run([*own, *backend.set_up()])
+            self._connected = set()
+        self._write_subnet_env(lab)
+
+        peers = [
+            peer for obj in self._nodes.all() if (peer := Peer.announced_by(obj)) and peer.name != node.name
+        ]
+        reachable = {peer for peer in peers if peer in self._connected or backend.reaches(peer)}
+        self._run([request for peer in self._connected - reachable for request in backend.disconnect(peer)])
+        self._run(
+            [request for peer in sorted(reachable - self._connected) for request in backend.connect(peer)]
+        )
+        self._connected = reachable
+        await self._announce(lab, backend, sorted(peer.name for peer in peers if peer not in reachable))
+
+    async def _announce(self, lab: Topology, backend: backends.Backend, unreachable: list[str]) -> None:
+        old = self._nodes.get(("", self._node.name))
+        if not old:
+            return
+        notes = {
+            "backend-type": lab.backend,
+            "backend-data": json.dumps(backend.data, separators=(",", ":")),
+            "public-ip": self._node.address,
+            "kube-subnet-manager": "true",
+        }
+        new = core.with_annotations(old, {ANNOTATION + key: value for key, value in notes.items()})
+        message = (
+            f"{self._node.name} has no route to the pods of {', '.join(unreachable)}: "
+            "host-gw needs nodes on one segment; use vxlan, with directRouting if you like"
+        )
+        new = core.with_condition(new, POD_ROUTES, not unreachable, message=message if unreachable else "")
+        await self._component.update_status(old, core.with_condition(new, "Ready", True, "KubeletReady"))
+
+    def _write_subnet_env(self, lab: Topology) -> None:
+        text = (
+            f"FLANNEL_NETWORK={lab.pod_network}\n"
+            f"FLANNEL_SUBNET={self._node.gateway}/{self._node.subnet.prefixlen}\n"
+            f"FLANNEL_MTU={lab.pod_mtu}\n"
+            "FLANNEL_IPMASQ=true\n"
+        )
+        if text != self._subnet_env:
+            (self._machine.folder(self._node) / "subnet.env").write_text(text)
+            self._subnet_env = text
+
+    async def _masquerade(self) -> None:
+        pods = self._component.topology().pod_network
+        chain = f"""chain postrouting {{
+            type nat hook postrouting priority srcnat;
+            ip saddr {pods} ip daddr != {pods} ip daddr != 224.0.0.0/4 masquerade fully-random
+        }}"""
+        await nft.replace_table(self._machine.namespaces, self._node.namespace, "ip flannel", chain)

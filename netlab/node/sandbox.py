@@ -1,0 +1,83 @@
+"""A pod's network: a namespace behind a routed veth, with the policy programs on the node's end."""
+
+import asyncio
+
+from netlab.kernel import rtnl, sockets, veth
+from netlab.kernel.netlink import Netlink
+from netlab.node.ipam import Lease
+from netlab.node.machine import Machine
+from netlab.objects.topology import ENDPOINTS_PER_NODE, POD_DEVICE_INDEX, Node, pod_namespace, pod_veth
+
+_POD_MAC, _GATEWAY_MAC = 3, 4
+
+
+class Sandboxes:
+    def __init__(self, node: Node, machine: Machine) -> None:
+        self._node, self._maps, self._namespaces = node, machine.maps, machine.namespaces
+
+    def existing(self) -> set[int]:
+        endpoints = (
+            int(name.removeprefix("pod-")) for name in self._namespaces.names() if name.startswith("pod-")
+        )
+        return {endpoint for endpoint in endpoints if endpoint // ENDPOINTS_PER_NODE == self._node.index}
+
+    def wire(self, leases: list[Lease], mtu: int) -> None:
+        """Safe to repeat."""
+        if leases:
+            with Netlink(self._namespaces, self._node.namespace) as node:
+                for lease in leases:
+                    self._wire(node, lease, mtu)
+
+    def _wire(self, node: Netlink, lease: Lease, mtu: int) -> None:
+        index, address = lease
+        name, gateway = pod_namespace(index), self._node.gateway
+        outer = veth.End(pod_veth(index), index, veth.mac(_GATEWAY_MAC, index))
+        inner = veth.End("eth0", POD_DEVICE_INDEX, veth.mac(_POD_MAC, index))
+        self._namespaces.ensure(name)
+        with self._namespaces.opened(name) as fd:
+            # The link comes up only with the programs on it, and they drop all until the policy is written.
+            node.run(
+                [
+                    veth.pair(outer, inner, fd),
+                    veth.clsact(index),
+                    veth.attach(index, veth.INGRESS, self._maps.program("from_pod"), "from_pod"),
+                    veth.attach(index, veth.EGRESS, self._maps.program("to_pod"), "to_pod"),
+                ]
+            )
+        node.run(
+            [
+                veth.up(index, mtu),
+                veth.neighbour(index, address, inner.mac),
+                veth.host_route(index, address, gateway),
+            ]
+        )
+        with Netlink(self._namespaces, name) as pod:
+            pod.run(
+                [
+                    veth.up(rtnl.LOOPBACK),
+                    veth.up(inner.index, mtu),
+                    veth.host_address(inner.index, address),
+                    veth.neighbour(inner.index, gateway, outer.mac),
+                    veth.default_route(inner.index, gateway),
+                ]
+            )
+
+    def set_mtu(self, endpoints: list[int], mtu: int) -> None:
+        with Netlink(self._namespaces, self._node.namespace) as node:
+            node.run(veth.set_mtu(index, mtu) for index in endpoints)
+        for index in endpoints:
+            with Netlink(self._namespaces, pod_namespace(index)) as pod:
+                pod.run([veth.set_mtu(POD_DEVICE_INDEX, mtu)])
+
+    async def remove(self, endpoints: list[int]) -> None:
+        if endpoints:
+            await asyncio.to_thread(self._remove, endpoints)
+
+    def _remove(self, endpoints: list[int]) -> None:
+        for name in filter(self._namespaces.exists, map(pod_namespace, endpoints)):
+            sockets.abort_connections(self._namespaces, name)
+        if self._namespaces.exists(self._node.namespace):
+            with Netlink(self._namespaces, self._node.namespace) as node:
+                node.run(veth.delete(endpoints))
+        for index in endpoints:
+            self._namespaces.remove(pod_namespace(index))

@@ -1,0 +1,115 @@
+"""Faults: their fields, and what several on one target add up to."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from netlab.objects.core import Obj
+from netlab.objects.findings import Findings
+
+SPEC = {
+    "target": str,
+    "mtu": int,
+    "dropICMP": bool,
+    "block": {"protocol": str, "port": int},
+    "loss": (str, int, float),
+    "delay": str,
+    "jitter": str,
+    "rate": str,
+    "down": bool,
+}
+_SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1.0}
+_BITS = {
+    prefix + unit: 1000.0**power
+    for power, prefix in enumerate(["", "k", "m", "g"])
+    for unit in ("bit", "bit/s")
+}
+# Field: its units, its range, and what it must look like.
+_AMOUNTS = {
+    "loss": ({"%": 0.01}, 0, 1, "a share from 0% to 100%, with the % sign"),
+    "delay": (_SECONDS, 0, 10, "a time such as 20ms, up to 10s"),
+    "jitter": (_SECONDS, 0, 10, "a time such as 2ms, up to 10s"),
+    "rate": (_BITS, 8e3, 1e11, "a rate such as 100Mbit, from 8kbit to 100Gbit"),
+}
+
+
+def _amount(spec: Obj, field: str) -> float:
+    if field not in spec:
+        return 0
+    units, low, high, shape = _AMOUNTS[field]
+    found = re.fullmatch(r"(\d{1,12}(?:\.\d{1,9})?) ?(\S+)", str(spec[field]).lower())
+    if not found or found[2] not in units or not low <= (value := float(found[1]) * units[found[2]]) <= high:
+        raise ValueError(f"must be {shape}, not {spec[field]!r}")
+    return value
+
+
+def check(spec: Obj, findings: Findings) -> None:
+    if not re.fullmatch(r"(node|host|router)/\S+", spec.get("target", "")):
+        findings.error(("spec", "target"), "must be node/NAME, host/NAME or router/core")
+    if not spec.keys() - {"target"}:
+        findings.error(("spec",), f"breaks nothing; give one of {', '.join(list(SPEC)[1:])}")
+    findings.within(("spec", "mtu"), spec.get("mtu"), 68, 65535)
+    for field in _AMOUNTS:
+        try:
+            _amount(spec, field)
+        except ValueError as error:
+            findings.error(("spec", field), str(error))
+    if "jitter" in spec and "delay" not in spec:
+        findings.error(("spec", "jitter"), "needs a delay to vary")
+    if "block" in spec:
+        block = spec["block"]
+        findings.one_of(("spec", "block", "protocol"), block.get("protocol", ""), "TCP", "UDP", "ICMP")
+        findings.within(("spec", "block", "port"), block.get("port"), 1, 65535)
+        if block.get("protocol") == "ICMP" and "port" in block:
+            findings.error(("spec", "block", "port"), "ICMP has no ports")
+
+
+@dataclass(frozen=True)
+class Damage:
+    """0 means none."""
+
+    mtu: int = 0
+    loss: float = 0
+    delay: float = 0  # seconds
+    jitter: float = 0
+    rate: float = 0  # bits a second
+    down: bool = False
+    drop_icmp: bool = False
+    blocks: tuple[tuple[str, int], ...] = ()
+
+
+def combine(specs: Iterable[Obj]) -> Damage:
+    """As if the faults stood one behind the other."""
+    specs = list(specs)
+    surviving = 1.0
+    for spec in specs:
+        surviving *= 1 - _amount(spec, "loss")
+    return Damage(
+        mtu=min((spec["mtu"] for spec in specs if spec.get("mtu")), default=0),
+        loss=1 - surviving,
+        delay=sum(_amount(spec, "delay") for spec in specs),
+        jitter=sum(_amount(spec, "jitter") for spec in specs),
+        rate=min((_amount(spec, "rate") for spec in specs if "rate" in spec), default=0),
+        down=any(spec.get("down") for spec in specs),
+        drop_icmp=any(spec.get("dropICMP") for spec in specs),
+        blocks=tuple(
+            sorted(
+                {
+                    (spec["block"]["protocol"], spec["block"].get("port", 0))
+                    for spec in specs
+                    if "block" in spec
+                }
+            )
+        ),
+    )
+
+
+def to_text(spec: Obj) -> str:
+    def one(field: str, value: object) -> str:
+        if isinstance(value, dict):
+            value = "/".join(str(value[part]) for part in ("port", "protocol") if part in value)
+        return field if value is True else f"{field} {value}"
+
+    return ", ".join(
+        one(field, value) for field, value in spec.items() if field != "target" and value is not False
+    )

@@ -1,0 +1,67 @@
+"""One probe's socket, and the drops that the kernel reports of its packets."""
+
+import asyncio
+import socket
+from contextlib import AbstractContextManager, ExitStack
+
+from netlab.observe import log
+from netlab.observe.flow import Flow
+from netlab.observe.observer import Observer
+
+_IP_MTU_DISCOVER, _IP_RECVERR = 10, 11
+_DONT_FRAGMENT_EVER = 3  # IP_PMTUDISC_PROBE: and ignore any path MTU learned so far
+
+
+class Attempt(AbstractContextManager["Attempt"]):
+    def __init__(self, observer: Observer, netns: str, kind: int, protocol: int, tos: int) -> None:
+        self._observer, self._protocol = observer, protocol
+        self._loop = asyncio.get_running_loop()
+        self._waiter: asyncio.Future[bool] | None = None
+        self.exits = ExitStack()
+        self.socket = self.exits.enter_context(observer.namespaces.socket(netns, kind, protocol))
+        self.socket.setblocking(False)
+        self.socket.setsockopt(socket.IPPROTO_IP, socket.IP_TOS, tos)
+        self.drops: list[Flow] = []
+
+    def __exit__(self, *_: object) -> None:
+        self.exits.close()
+
+    def forbid_fragments(self) -> None:
+        self.socket.setsockopt(socket.IPPROTO_IP, _IP_MTU_DISCOVER, _DONT_FRAGMENT_EVER)
+
+    def hear_errors(self) -> None:
+        self.socket.setsockopt(socket.IPPROTO_IP, _IP_RECVERR, 1)
+
+    def watch(self, port: int | None = None) -> None:
+        """Call once the socket is connected, and before the next await."""
+        address, own = self.socket.getsockname()
+        self.exits.enter_context(
+            self._observer.log.drops_of(log.socket_key(self._protocol, address, port or own), self._dropped)
+        )
+
+    def _dropped(self, flow: Flow) -> None:
+        if flow.account.reason != "NO_LISTENER":  # that one has been delivered, and an answer is on its way
+            self.drops.append(flow)
+            self._wake(False)
+
+    def _wake(self, ready: bool) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(ready)
+
+    async def wait(self, seconds: float, *, read: bool = True, write: bool = False) -> bool:
+        """True when the socket is ready. False on a drop, or when the time is up."""
+        self._waiter = self._loop.create_future()
+        fd = self.socket.fileno()
+        if read:
+            self._loop.add_reader(fd, self._wake, True)
+        if write:
+            self._loop.add_writer(fd, self._wake, True)
+        timer = self._loop.call_later(seconds, self._wake, False)
+        try:
+            return await self._waiter
+        finally:
+            timer.cancel()
+            if read:
+                self._loop.remove_reader(fd)
+            if write:
+                self._loop.remove_writer(fd)

@@ -1,0 +1,57 @@
+"""Capturing frames inside one of the lab's namespaces."""
+
+import select
+import socket
+import struct
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from netlab.errors import NetlabError
+from netlab.kernel.netns import Namespaces
+
+_ETH_P_ALL = 3
+_SO_RCVBUFFORCE, _SO_TIMESTAMPNS = 33, 35
+_SOL_PACKET, _PACKET_STATISTICS = 263, 6
+SNAPSHOT = 262_144
+
+
+class Frame(NamedTuple):
+    time: int  # nanoseconds since 1970
+    device: str
+    sent: bool
+    data: bytes
+
+
+def open_tap(namespaces: Namespaces, netns: str, device: str | None = None) -> socket.socket:
+    """On one device, or on all of the namespace's."""
+    with namespaces.entered(netns):
+        devices = [name for _, name in socket.if_nameindex()] if device else []
+        if device and device not in devices:
+            raise NetlabError(f"there is no device {device!r} there, only {', '.join(devices)}")
+        tap = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, 0 if device else socket.htons(_ETH_P_ALL))
+    tap.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
+    tap.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, 16 << 20)
+    tap.setblocking(False)
+    if device:
+        tap.bind((device, _ETH_P_ALL))
+    return tap
+
+
+def frames(tap: socket.socket, seconds: float | None) -> Iterator[Frame]:
+    """Those that are waiting, and those that come within the time."""
+    deadline = None if seconds is None else time.time() + seconds
+    arrivals = select.poll()
+    arrivals.register(tap, select.POLLIN)
+    while arrivals.poll(None if deadline is None else max(0, deadline - time.time()) * 1000):
+        data, details, _, (device, _, kind, *_) = tap.recvmsg(SNAPSHOT, 64)
+        whole, fraction = struct.unpack("qq", details[0][2])
+        if deadline and whole + fraction / 1e9 > deadline:
+            return
+        # On loopback each frame is seen twice, leaving and arriving.
+        if not (device == "lo" and kind == socket.PACKET_OUTGOING):
+            yield Frame(whole * 10**9 + fraction, device, kind == socket.PACKET_OUTGOING, data)
+
+
+def missed(tap: socket.socket) -> int:
+    return int(struct.unpack("II", tap.getsockopt(_SOL_PACKET, _PACKET_STATISTICS, 8))[1])

@@ -1,0 +1,147 @@
+"""Names for what the kernel knows by number: addresses, namespaces and devices."""
+
+import socket
+from typing import NamedTuple
+
+from netlab.client.component import Component
+from netlab.datapath import layout
+from netlab.datapath.maps import Maps
+from netlab.kernel.netns import Namespaces
+from netlab.objects import core, kinds, pods, services, topology
+from netlab.objects.core import Obj
+from netlab.objects.topology import ENDPOINTS_PER_NODE, ROUTER_TARGET, Cable, Topology
+from netlab.policy import catalog
+from netlab.policy.evaluator import Party
+from netlab.policy.identity import Reserved
+
+
+class Who(NamedTuple):
+    name: str  # a target, or the address if it is nobody's
+    address: str
+    identity: int
+    obj: Obj | None = None  # a pod or a Service
+    node: str = ""
+
+    @property
+    def pod(self) -> Obj | None:
+        return self.obj if self.obj and self.obj["kind"] == kinds.POD.name else None
+
+
+class Place(NamedTuple):
+    netns: str
+    target: str  # empty for the switch
+    node: str = ""
+    endpoint: int = 0
+
+
+class Wire(NamedTuple):
+    """A cable of the underlay, and whose link it is."""
+
+    cable: Cable
+    owner: str
+
+
+def _own_address(pod: Obj) -> list[str]:
+    return [pods.address(pod)] if pods.endpoint(pod) else []
+
+
+def _endpoint(pod: Obj) -> list[int]:
+    return [pods.endpoint(pod)]
+
+
+def _cluster_ip(service: Obj) -> list[str]:
+    return [services.cluster_ip(service)]
+
+
+class Directory:
+    def __init__(self, component: Component, maps: Maps, namespaces: Namespaces) -> None:
+        self._component, self._maps, self._namespaces = component, maps, namespaces
+        self._by_address = component.informer(kinds.POD).index(_own_address)
+        self._by_endpoint = component.informer(kinds.POD).index(_endpoint)
+        self._services = component.informer(kinds.SERVICE).index(_cluster_ip)
+        self._identities = component.informer(kinds.IDENTITY)
+        self._kubernetes_namespaces = component.informer(kinds.NAMESPACE)
+        self._machines: dict[str, tuple[str, str]] = {}
+        self._cookies: dict[int, Place] = {}
+        self._places: dict[str, Place] = {}
+        self.wires: dict[int, Wire] = {}  # by the index of either end
+        self.policies = catalog.Catalog()
+        for kind in catalog.KINDS:
+            component.informer(kind).on_change(self.policies.change)
+        component.informer(kinds.TOPOLOGY).on_change(self._topology_changed)
+
+    @property
+    def lab(self) -> Topology:
+        return self._component.topology()
+
+    def _topology_changed(self, *_: Obj | None) -> None:
+        lab = self.lab
+        places = [Place(topology.SWITCH, "")]
+        places += [
+            Place(netns, target, target[5:] if target.startswith("node/") else "")
+            for target, netns in lab.namespaces.items()
+        ]
+        self._places = {place.netns: place for place in places}
+        self._cookies = {
+            self._namespaces.cookie(one.netns): one for one in places if self._namespaces.exists(one.netns)
+        }
+        wires = [Wire(segment.uplink, ROUTER_TARGET) for segment in lab.segments]
+        wires += [Wire(machine.uplink, target) for target, machine in lab.machines.items()]
+        self.wires = {end.index: wire for wire in wires for end in (wire.cable.near, wire.cable.far)}
+        self._machines = {segment.gateway: (ROUTER_TARGET, "") for segment in lab.segments}
+        self._machines |= {host.address: (f"host/{name}", "") for name, host in lab.hosts.items()}
+        self._machines |= {
+            one: (f"node/{name}", name) for name, node in lab.nodes.items() for one in node.addresses
+        }
+
+    def who(self, address: str, identity: int = 0) -> Who:
+        if not identity:
+            peer = self._maps.ipcache.get(layout.Prefix(32, socket.inet_aton(address)))
+            identity = peer.identity if peer else Reserved.WORLD
+        for pod in self._by_address[address]:
+            return Who(core.path(pod), address, identity, pod, pods.node(pod))
+        for service in self._services[address]:
+            return Who(f"{core.namespace(service)}/svc/{core.name(service)}", address, identity, service)
+        name, node = self._machines.get(address, (address, ""))
+        return Who(name, address, identity, node=node)
+
+    def pod(self, endpoint: int) -> Obj | None:
+        return next(iter(self._by_endpoint[endpoint]), None)
+
+    def pod_name(self, endpoint: int) -> str:
+        pod = self.pod(endpoint)
+        return core.path(pod) if pod else f"endpoint {endpoint}"
+
+    def place(self, netns: str) -> Place | None:
+        if not netns.startswith("pod-"):
+            return self._places.get(netns)
+        pod = self.pod(endpoint := int(netns.removeprefix("pod-")))
+        return Place(netns, core.path(pod), pods.node(pod), endpoint) if pod else None
+
+    def place_of(self, cookie: int, index: int) -> Place | None:
+        """By a namespace's cookie, or failing that by a device that is in it."""
+        if cookie in self._cookies:
+            return self._cookies[cookie]
+        if cookie:
+            known = self._maps.places.get(layout.Wide(cookie))
+            return self.place(topology.pod_namespace(known.endpoint)) if known else None
+        if wire := self.wires.get(index):
+            return self._places[
+                (wire.cable.near if wire.cable.near.index == index else wire.cable.far).namespace
+            ]
+        return self._places.get(f"node-{index // ENDPOINTS_PER_NODE}")
+
+    def address_of(self, place: Place) -> str:
+        pod = self.pod(place.endpoint) if place.endpoint else None
+        machine = self.lab.machines.get(place.target)
+        return pods.address(pod) if pod else machine.address if machine else "0.0.0.0"
+
+    def labels(self, identity: int) -> dict[str, str]:
+        obj = self._identities.get(("", str(identity)))
+        return obj["spec"]["labels"] if obj else {}
+
+    def party(self, who: Who) -> Party:
+        namespace = self._kubernetes_namespaces.get(("", core.namespace(who.pod))) if who.pod else None
+        if who.pod and namespace:
+            return Party.of_pod(who.pod, namespace)
+        return Party(who.address, "" if who.identity == Reserved.WORLD else who.node)

@@ -1,0 +1,251 @@
+"""Accounts of the kernel's own drops.
+
+They rest on the kernel's reason and on its devices and routes as they are now, never on the list of
+Faults. The reason is often missing, and more so on older kernels, so the evidence is asked first.
+"""
+
+from dataclasses import dataclass
+from ipaddress import IPv4Address
+
+from netlab.datapath import tracer
+from netlab.datapath.events import ICMP, Event, Packet
+from netlab.objects import pods, topology
+from netlab.objects.topology import (
+    ENDPOINTS_PER_NODE,
+    POD_DEVICE_INDEX,
+    ROUTER_TARGET,
+    VXLAN_DEVICE,
+    VXLAN_INDEX,
+    Device,
+)
+from netlab.observe.directory import Directory, Place, Who, Wire
+from netlab.observe.flow import Account, service_text, short
+from netlab.observe.inspector import Inspector
+from netlab.observe.verdicts import silently_too_big, size_text
+
+_HINTS = {
+    "IP_RPFILTER": "it came in by a device that the route back to its sender does not use (rp_filter)",
+    "SOCKET_RCVBUFF": "the program did not read its socket fast enough",
+    "TCP_LISTEN_OVERFLOW": "the server did not accept connections fast enough",
+    "CPU_BACKLOG": "the machine could not keep up with the packets",
+    "TC_INGRESS": "a tc filter that is not netlab's dropped it",
+    "TC_EGRESS": "a tc filter that is not netlab's dropped it",
+    "IP_NOPROTO": "nothing there speaks its protocol",
+}
+
+
+@dataclass
+class Drop:
+    event: Event
+    place: Place
+    source: Who
+    destination: Who
+    directory: Directory
+    kernel: Inspector
+
+    def account(self) -> Account | None:
+        """None if the packet was not lost, only done with."""
+        name = tracer.reasons().get(self.event.reason, "NOT_SPECIFIED")
+        match name:
+            case "NETFILTER_DROP":
+                return self._firewall()
+            case "NO_SOCKET":
+                return self._no_socket()
+            case "PKT_TOO_BIG" if too_big := self._too_big():
+                return too_big
+            case "IP_INHDR" if self._wire.ttl <= 1:
+                text = f"its time to live ran out on {self._here}: it was sent with a low TTL, or routes form a loop"
+                return self._lost("TTL_EXCEEDED", text)
+            case _ if name in _HINTS or name.startswith(("IP_LOCAL", "IP_INVALID", "UDP_", "TCP_", "ICMP_")):
+                return self._unnamed(name)
+            case _:
+                return self._from_evidence(name)
+
+    def _from_evidence(self, name: str) -> Account | None:
+        route = self.kernel.route(self.place.netns, self._wire.destination)
+        if name == "NOT_SPECIFIED" and route and route.local:
+            return None
+        if found := self._link_down(route is None) or self._narrow_link():
+            return found
+        if name == "OTHERHOST":
+            text = f"it reached {self._here} addressed to another MAC: the sender's neighbour entry is wrong"
+            return self._lost("NO_NEIGHBOR", text)
+        if name.startswith("NEIGH_"):
+            hop = route.via if route and route.via else self._wire.destination
+            text = (
+                f"{self._here} has no neighbour entry for {hop} on {self._device}, and nothing answered ARP"
+            )
+            return self._lost("NO_NEIGHBOR", text)
+        if name.startswith("QDISC"):
+            return self._lost(
+                name,
+                f"the queue of {self._device} on {self._here} is full: the link is slower than the sender",
+            )
+        if self.place.netns == topology.SWITCH:
+            return self._lost(
+                "NO_NEIGHBOR", f"it is addressed to a MAC that nothing on the segment of {self._here} has"
+            )
+        if not route:
+            return self._no_route()
+        if not self.place.endpoint and not route.local and not self.kernel.forwards(self.place.netns):
+            return self._lost("NO_ROUTE", f"{self._here} does not forward packets: net.ipv4.ip_forward is 0")
+        if self.event.ifindex == VXLAN_INDEX == route.device:
+            peer = short(self.directory.who(route.via).name) if route.via else self._wire.destination
+            text = f"{VXLAN_DEVICE} on {self._here} has no FDB entry that leads to {peer}, or no route to that node"
+            return self._lost("NO_TUNNEL_PEER", text)
+        return self._unnamed(name)
+
+    @property
+    def _wire(self) -> Packet:
+        return self.event.outer or self.event.packet
+
+    @property
+    def _where(self) -> str:
+        wire = self.directory.wires.get(self.event.ifindex)
+        return self.place.target or (wire.owner if wire else ROUTER_TARGET)
+
+    @property
+    def _here(self) -> str:
+        return short(self._where)
+
+    @property
+    def _device(self) -> str:
+        if self.place.netns == topology.SWITCH and (wire := self.directory.wires.get(self.event.ifindex)):
+            return wire.cable.near.name
+        route = None if self.event.ifindex else self.kernel.route(self.place.netns, self._wire.destination)
+        link = self.kernel.link(self.place.netns, route.device if route else self.event.ifindex)
+        return link.name if link else ""
+
+    def _lost(self, reason: str, text: str) -> Account:
+        return Account(self._where, self._device, text, reason)
+
+    def _unnamed(self, name: str) -> Account:
+        why = _HINTS.get(name, f"the kernel's reason is {name}")
+        return self._lost(
+            name, f"{self._here} dropped {service_text(self._wire)} for {short(self.destination.name)}: {why}"
+        )
+
+    def _firewall(self) -> Account:
+        if self.event.packet.is_fragmentation_needed and not self.event.outer:
+            what = f'the ICMP "fragmentation needed" error for {short(self.destination.name)}, which path MTU discovery depends on'
+        elif self.event.outer:
+            what = f"{service_text(self._wire)}, the VXLAN tunnel that carries pods' traffic between nodes"
+        else:
+            what = (
+                f"{service_text(self._wire)} from {short(self.source.name)} to {short(self.destination.name)}"
+            )
+        return self._lost(
+            "FIREWALL",
+            f"a firewall rule on {self._here} dropped {what}; see: netlab exec {self._where} -- nft list ruleset",
+        )
+
+    def _no_socket(self) -> Account | None:
+        if self.event.outer:
+            text = f"nothing on {self._here} takes VXLAN packets on {service_text(self._wire)}: its {VXLAN_DEVICE} is down or gone"
+            return self._lost("NO_TUNNEL_PEER", text)
+        if self.event.packet.protocol == ICMP:
+            return None
+        return self._lost(
+            "NO_LISTENER",
+            f"the network delivered it, but nothing in {self._here} listens on {service_text(self._wire)}",
+        )
+
+    def _too_big(self) -> Account | None:
+        route = self.kernel.route(self.place.netns, self._wire.destination)
+        link = self.kernel.link(self.place.netns, route.device) if route else None
+        if not route or not link:
+            return None
+        mtu = min(link.mtu, route.mtu or link.mtu)
+        what = link.name if mtu == link.mtu else f"the route through {link.name}"
+        text = f"{size_text(self.event)} does not fit {what} (MTU {mtu}) on {self._here}; an ICMP error tells {short(self.source.name)} to send less"
+        return Account(self._where, link.name, text, "MTU_EXCEEDED")
+
+    def _ends(self, index: int) -> list[tuple[str, Device]]:
+        """Both ends of a device's link, each with the target to blame for it."""
+        if wire := self.directory.wires.get(index):
+            return [
+                (wire.owner, wire.cable.near),
+                (wire.owner, wire.cable.far._replace(name=wire.cable.near.name)),
+            ]
+        endpoint = self.place.endpoint if index == POD_DEVICE_INDEX else index
+        pod = self.directory.pod(endpoint) if endpoint >= ENDPOINTS_PER_NODE else None
+        if not pod or pods.node(pod) not in self.directory.lab.nodes:
+            return (
+                [(self._where, Device(self.place.netns, VXLAN_DEVICE, index))] if index == VXLAN_INDEX else []
+            )
+        inner = Device(topology.pod_namespace(endpoint), "eth0", POD_DEVICE_INDEX)
+        outer = Device(
+            self.directory.lab.nodes[pods.node(pod)].namespace, topology.pod_veth(endpoint), endpoint
+        )
+        return [(self.directory.pod_name(endpoint), inner), (f"node/{pods.node(pod)}", outer)]
+
+    def _link_down(self, unrouted: bool) -> Account | None:
+        for index in (self.event.ifindex, *self._next_links(unrouted)):
+            for owner, end in self._ends(index):
+                link = self.kernel.link(end.namespace, end.index)
+                if not link or not link.up:
+                    state = "down" if link else "gone"
+                    return Account(
+                        owner, end.name, f"the link of {short(owner)} ({end.name}) is {state}", "LINK_DOWN"
+                    )
+        return None
+
+    def _next_links(self, unrouted: bool) -> list[int]:
+        """The devices by which the packet would have left. One that is down takes its routes with it."""
+        lab, target = self.directory.lab, self.directory.who(self._wire.destination)
+        onward = lab.machines.get(f"node/{target.node}" if target.node else target.name)
+        arrived_by: Wire | None = self.directory.wires.get(self.event.ifindex)
+        if self.place.netns == topology.SWITCH:
+            segment = next(
+                (one for one in lab.segments if arrived_by and arrived_by.cable in _cables_on(one, lab)), None
+            )
+            beside = isinstance(onward, topology.Node) and onward.segment is segment
+            return [(onward if onward and beside else segment).uplink.far.index] if segment else []
+        own = lab.machines.get(self.place.target)
+        if own and onward is not own and self.event.ifindex == VXLAN_INDEX:
+            return [own.uplink.near.index]
+        if not unrouted:
+            return []
+        if not own:
+            return (
+                [onward.uplink.far.index]
+                if isinstance(onward, topology.Host) and not self.place.endpoint
+                else []
+            )
+        if onward is own:
+            return [pods.endpoint(target.pod)] if target.pod else []
+        return [own.uplink.near.index, *([VXLAN_INDEX] if target.pod and lab.backend == "vxlan" else [])]
+
+    def _narrow_link(self) -> Account | None:
+        for owner, end in self._ends(self.event.ifindex):
+            link = self.kernel.link(end.namespace, end.index)
+            if link and link.mtu < self._wire.length:
+                text = silently_too_big(self.event, f"{end.name} on {short(owner)}", link.mtu, self.source)
+                return Account(owner, end.name, text, "MTU_EXCEEDED")
+        return None
+
+    def _no_route(self) -> Account:
+        lab, address = self.directory.lab, self._wire.destination
+        target = self.directory.who(address)
+        here = lab.nodes.get(self.place.node) if not self.place.endpoint else None
+        there = next((node for node in lab.nodes.values() if IPv4Address(address) in node.subnet), None)
+        text = f"{self._here} has no route to {address}" + (
+            f" ({short(target.name)})" if target.name != address else ""
+        )
+        if IPv4Address(address) in lab.service_network:
+            text += "; a ClusterIP is no machine's address, and answers only on its Service's ports"
+        elif there and not target.node:
+            text += "; no pod has that address"
+        elif there and self.place.netns == topology.ROUTER:
+            text += "; the router knows no pod addresses"
+        elif here and there and here.segment is not there.segment and lab.backend == "host-gw":
+            text += f"; host-gw cannot reach {there.name}, which is on another segment: use vxlan"
+        elif here and there and here is not there:
+            text += f"; its route to {there.subnet}, the pods of {there.name}, is missing"
+        elif target.name == address and IPv4Address(address) not in lab.pod_network:
+            text += "; a lab is sealed, so add the address to the Topology's hosts to reach it"
+        return self._lost("NO_ROUTE", text)
+
+
+def _cables_on(segment: topology.Segment, lab: topology.Topology) -> list[topology.Cable]:
+    return [segment.uplink, *(node.uplink for node in lab.nodes.values() if node.segment is segment)]

@@ -1,0 +1,67 @@
+"""The devices between two addresses, by asking each namespace's kernel where it would send a packet."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from netlab.datapath import layout
+from netlab.datapath.maps import Maps
+from netlab.objects import topology
+from netlab.objects.topology import POD_DEVICE_INDEX, VXLAN_INDEX, VXLAN_OVERHEAD
+from netlab.observe.directory import Directory, Place
+from netlab.observe.inspector import Inspector
+
+_MOST_STEPS = 16
+
+
+class Hop(NamedTuple):
+    where: str
+    device: str
+    mtu: int
+    overhead: int  # what the tunnel has added by this point
+
+
+def walk(
+    place: Place | None, address: str, directory: Directory, kernel: Inspector, maps: Maps
+) -> Iterator[Hop]:
+    heading = address
+
+    def hop(place: Place, index: int, limit: int | None = None) -> Iterator[Hop]:
+        if link := kernel.link(place.netns, index):
+            faulty = maps.links.get(layout.Index(index))
+            narrowed = faulty.mtu if faulty and directory.wires[index].owner == place.target else 0
+            mtu = min(filter(None, (link.mtu, limit, narrowed)))
+            yield Hop(place.target, link.name, mtu, VXLAN_OVERHEAD if heading != address else 0)
+
+    for _ in range(_MOST_STEPS):
+        route = kernel.route(place.netns, heading) if place else None
+        if not place or not route or (route.local and heading == address):
+            return
+        if route.local:
+            heading = address
+            yield from hop(place, VXLAN_INDEX)
+            continue
+        # Elsewhere a route's MTU is one that has been learned, and says nothing of this hop.
+        yield from hop(place, route.device, route.mtu if place.netns == topology.ROUTER else None)
+        neighbour = directory.who(route.via or heading)
+        if route.device == VXLAN_INDEX:
+            heading = directory.lab.nodes[neighbour.node].address if neighbour.node else heading
+            continue
+        place, index = _far_side(place, route.device, neighbour.name, directory)
+        if place:
+            yield from hop(place, index)
+
+
+def _far_side(place: Place, index: int, neighbour: str, directory: Directory) -> tuple[Place | None, int]:
+    lab = directory.lab
+    if place.endpoint:
+        return directory.place(lab.nodes[place.node].namespace), place.endpoint
+    if index not in directory.wires:
+        return directory.place(topology.pod_namespace(index)), POD_DEVICE_INDEX
+    if machine := lab.machines.get(neighbour):
+        return directory.place(machine.namespace), machine.uplink.near.index
+    own = lab.machines.get(place.target)
+    if not own or neighbour != topology.ROUTER_TARGET:
+        return None, 0
+    return directory.place(topology.ROUTER), (
+        own.segment.uplink.near if isinstance(own, topology.Node) else own.uplink.far
+    ).index

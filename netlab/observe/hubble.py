@@ -1,0 +1,119 @@
+"""A flow as JSON: Hubble's fields under `flow`, and netlab's own under `netlab`."""
+
+import time
+from typing import Any
+
+from netlab.datapath.events import ICMP, TCP, Kind, Packet, Reason
+from netlab.objects import core, pods
+from netlab.observe.directory import Directory, Who
+from netlab.observe.flow import Flow, has_ports, protocol_name
+from netlab.policy.identity import CIDR_NUMBERS, Reserved
+
+_TCP_FLAGS = {"SYN": 0x02, "ACK": 0x10, "FIN": 0x01, "RST": 0x04, "PSH": 0x08}
+_ICMP_NAMES = {0: "EchoReply", 3: "DestinationUnreachable", 8: "EchoRequest", 11: "TimeExceeded"}
+_UNREACHABLE = {0: "Net", 1: "Host", 2: "Protocol", 3: "Port", 4: "FragmentationNeeded"}
+_EVENT_TYPES = {"drop": 1, "trace": 4, "policy-verdict": 5, "trace-sock": 7}
+_CODES = {reason.name: reason.value for reason in Reason if reason < 256} | {"TTL_EXCEEDED": 196}
+
+
+def timestamp(nanoseconds: int) -> str:
+    seconds, fraction = divmod(nanoseconds, 10**9)
+    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{fraction:09d}Z"
+
+
+def labels(who: Who, directory: Directory) -> list[str]:
+    if who.pod:
+        return [
+            f"k8s:{key}={value}"
+            for key, value in (directory.labels(who.identity) or core.labels(who.pod)).items()
+        ]
+    reserved = (
+        Reserved.WORLD
+        if who.identity in CIDR_NUMBERS
+        else Reserved(who.identity)
+        if who.identity in list(Reserved)
+        else Reserved.ANY
+    )
+    return [f"reserved:{reserved.label}"]
+
+
+def _endpoint(who: Who, directory: Directory) -> dict[str, Any]:
+    fields: dict[str, Any] = {"identity": int(who.identity), "labels": labels(who, directory)}
+    if who.pod:
+        fields |= {
+            "ID": pods.endpoint(who.pod),
+            "namespace": core.namespace(who.pod),
+            "pod_name": core.name(who.pod),
+        }
+        kind, name = pods.workload(who.pod)
+        if kind != "Pod":
+            fields["workloads"] = [{"name": name, "kind": kind}]
+    return fields
+
+
+def _transport(packet: Packet) -> tuple[dict[str, Any], str]:
+    """The `l4` field and the summary."""
+    if packet.protocol == ICMP:
+        name = _ICMP_NAMES.get(packet.type, str(packet.type))
+        detail = f"({_UNREACHABLE.get(packet.code, packet.code)})" if packet.type == 3 else ""
+        return {"ICMPv4": {"type": packet.type, "code": packet.code}}, f"ICMPv4 {name}{detail}"
+    if not has_ports(packet):
+        return {}, protocol_name(packet) if packet.protocol else "not IPv4"
+    ports: dict[str, Any] = {"source_port": packet.source_port, "destination_port": packet.destination_port}
+    flags = [name for name, bit in _TCP_FLAGS.items() if packet.protocol == TCP and packet.type & bit]
+    if flags:
+        return {"TCP": ports | {"flags": dict.fromkeys(flags, True)}}, f"TCP Flags: {', '.join(flags)}"
+    return {protocol_name(packet): ports}, protocol_name(packet)
+
+
+def to_json(flow: Flow, directory: Directory) -> dict[str, Any]:
+    event, packet, reason = flow.event, flow.packet, flow.account.reason
+    l4, summary = _transport(packet)
+    fields: dict[str, Any] = {
+        "time": timestamp(flow.time),
+        "uuid": f"{flow.time >> 32:08x}-{flow.time >> 16 & 0xFFFF:04x}-{flow.time & 0xFFFF:04x}-0000-{flow.serial:012x}",
+        "verdict": flow.verdict,
+        "IP": {"source": packet.source, "destination": packet.destination, "ipVersion": "IPv4"},
+        "l4": l4,
+        "source": _endpoint(flow.source, directory),
+        "destination": _endpoint(flow.destination, directory),
+        "Type": "SOCK" if event.netns and event.kind != Kind.KERNEL_DROP else "L3_L4",
+        "node_name": flow.node,
+        "event_type": {"type": _EVENT_TYPES[flow.type]}
+        | ({"sub_type": _CODES[reason]} if reason in _CODES else {}),
+        "Summary": summary,
+    }
+    optional: dict[str, Any] = {
+        "drop_reason": _CODES.get(reason),
+        "drop_reason_desc": reason,
+        "traffic_direction": flow.direction,
+        "policy_match_type": event.match,
+        "destination_names": list(host.dns_names)
+        if (host := directory.lab.hosts.get(flow.destination.name.removeprefix("host/")))
+        else None,
+    }
+    if not flow.is_drop:
+        fields["is_reply"] = flow.is_reply
+    if event.kind == Kind.TRACE:
+        fields["trace_observation_point"] = "TO_STACK" if event.direction else "TO_ENDPOINT"
+    if flow.destination.obj and not flow.destination.pod:
+        fields["destination_service"] = {
+            "name": core.name(flow.destination.obj),
+            "namespace": core.namespace(flow.destination.obj),
+        }
+    if flow.rule:
+        source = flow.rule.source
+        field = f"{flow.rule.direction}_{'denied' if reason else 'allowed'}_by"
+        fields[field] = [{"name": source.name, "namespace": source.namespace, "kind": source.kind}]
+    own = {
+        "where": flow.account.where,
+        "device": flow.account.device,
+        "explanation": flow.explanation,
+        "from": flow.source.name,
+        "to": flow.destination.name,
+        "length": packet.length,
+        "count": flow.count,
+    }
+    if flow.backend and event.related:
+        own["backend"] = f"{flow.backend.name}:{event.related.destination_port}"
+    return {"flow": fields | {name: value for name, value in optional.items() if value}, "netlab": own}

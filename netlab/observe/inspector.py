@@ -1,0 +1,41 @@
+"""Reading the kernel's present state, as evidence."""
+
+from contextlib import AbstractContextManager, ExitStack
+from functools import cache
+
+from netlab.kernel import rtnl
+from netlab.kernel.netlink import Netlink
+from netlab.kernel.netns import Namespaces
+
+
+class Inspector(AbstractContextManager["Inspector"]):
+    """Remembers its answers, so use one only for a moment."""
+
+    def __init__(self, namespaces: Namespaces) -> None:
+        self._namespaces = namespaces
+        self._open = ExitStack()
+        self._netlink = cache(self._connect)
+        self.link = cache(self._link)
+        self.route = cache(self._route)
+
+    def __exit__(self, *_: object) -> None:
+        self._open.close()
+
+    def _connect(self, netns: str) -> Netlink | None:
+        return (
+            self._open.enter_context(Netlink(self._namespaces, netns))
+            if self._namespaces.exists(netns)
+            else None
+        )
+
+    def _link(self, netns: str, index: int) -> rtnl.Link | None:
+        netlink = self._netlink(netns)
+        return rtnl.find_link(netlink, index) if netlink and index else None
+
+    def _route(self, netns: str, address: str) -> rtnl.Route | None:
+        netlink = self._netlink(netns)
+        return rtnl.find_route(netlink, address) if netlink else None
+
+    def forwards(self, netns: str) -> bool:
+        with self._namespaces.entered(netns), open("/proc/sys/net/ipv4/ip_forward") as setting:
+            return setting.read().strip() == "1"

@@ -1,0 +1,140 @@
+"""The kernel's maps, read back and named."""
+
+import socket
+import time
+from collections import defaultdict
+from ipaddress import IPv4Network
+from typing import Any
+
+from netlab.datapath import layout
+from netlab.datapath.maps import Maps
+from netlab.observe.directory import Directory
+from netlab.policy.identity import POD_NUMBERS, Reserved
+from netlab.policy.rules import PROTOCOL_NAMES, Direction
+
+Row = dict[str, Any]
+
+
+class MapView:
+    def __init__(self, maps: Maps, directory: Directory) -> None:
+        self._maps, self._directory = maps, directory
+
+    def _members(self) -> dict[int, list[IPv4Network]]:
+        members = defaultdict(list)
+        for prefix, peer in self._maps.ipcache.read().items():
+            members[peer.identity].append(IPv4Network((prefix.address, prefix.length)))
+        return {identity: sorted(networks) for identity, networks in members.items()}
+
+    def _pods(self, networks: list[IPv4Network]) -> list[str]:
+        return sorted(
+            who.name for one in networks if (who := self._directory.who(str(one.network_address))).pod
+        )
+
+    def _name(self, identity: int, members: dict[int, list[IPv4Network]]) -> str:
+        networks = members.get(identity, [])
+        if identity in POD_NUMBERS:
+            pods = self._pods(networks)
+            return (pods[0] if pods else "no running pod") + (
+                f" and {len(pods) - 1} more" if len(pods) > 1 else ""
+            )
+        return (
+            "any"
+            if not identity
+            else Reserved(identity).label
+            if identity < POD_NUMBERS.start
+            else f"cidr {networks[0] if networks else ''}"
+        )
+
+    def identities(self) -> list[Row]:
+        members = {Reserved.HOST.value: [], Reserved.WORLD.value: [], **self._members()}
+        return [
+            {
+                "identity": identity,
+                "labels": [f"k8s:{key}={value}" for key, value in self._directory.labels(identity).items()]
+                if identity in POD_NUMBERS
+                else [
+                    f"reserved:{Reserved(identity).label}"
+                    if identity < POD_NUMBERS.start
+                    else f"cidr:{networks[0]}"
+                ],
+                "addresses": [str(network) for network in networks],
+                "pods": self._pods(networks) if identity in POD_NUMBERS else [],
+            }
+            for identity, networks in sorted(members.items())
+        ]
+
+    def policy(self) -> list[Row]:
+        members, rules = self._members(), self._directory.policies.rules
+        names = {identity: self._name(identity, members) for identity in members}
+        sets: dict[int, list[Row]] = defaultdict(list)
+        for key, entry in sorted(self._maps.policy.read().items(), key=lambda item: item[0][1:]):
+            first = int.from_bytes(key.port)
+            last = first + (1 << 24 - max(entry.bits, 8)) - 1
+            sets[key.set].append(
+                {
+                    "action": "deny" if entry.deny else "allow",
+                    "peer_identity": key.identity,
+                    "peer": names.get(key.identity) or self._name(key.identity, members),
+                    "protocol": PROTOCOL_NAMES.get(key.protocol, "any"),
+                    "port": "any" if entry.bits <= 8 else str(first) if first == last else f"{first}-{last}",
+                    "rule": str(rules.get(entry.rule, entry.rule)),
+                }
+            )
+        anything = {"peer_identity": 0, "peer": "any", "protocol": "any", "port": "any"}
+        return [
+            {
+                "identity": index.number,
+                "pods": self._name(index.number, members),
+                "direction": str(direction),
+                **row,
+            }
+            for index, subject in sorted(self._maps.subjects.read().items())
+            for direction, number in zip(Direction, subject, strict=True)
+            for row in [
+                *sets[number],
+                {
+                    "action": "deny" if number else "allow",
+                    **anything,
+                    "rule": "isolated" if number else "not isolated",
+                },
+            ]
+        ]
+
+    def services(self) -> list[Row]:
+        backends = self._maps.backends.read()
+
+        def backend(slot: layout.Slot) -> Row:
+            address = socket.inet_ntoa(backends[slot].address)
+            return {"address": address, "port": backends[slot].port, "pod": self._directory.who(address).name}
+
+        return [
+            {
+                "service": self._directory.who(socket.inet_ntoa(frontend.address)).name,
+                "address": socket.inet_ntoa(frontend.address),
+                "port": frontend.port,
+                "protocol": PROTOCOL_NAMES[frontend.protocol],
+                "backends": [backend(layout.Slot(service.list, number)) for number in range(service.size)],
+            }
+            for frontend, service in sorted(self._maps.services.read().items())
+        ]
+
+    def conntrack(self) -> list[Row]:
+        now = time.monotonic_ns()
+        return [
+            {
+                "pod": self._directory.pod_name(key.endpoint),
+                "direction": str(Direction(key.opened)),
+                "protocol": PROTOCOL_NAMES.get(key.protocol, str(key.protocol)),
+                "port": key.port,
+                "peer": self._directory.who(socket.inet_ntoa(key.peer)).name,
+                "peer_port": key.peer_port,
+                "state": "closed"
+                if entry.state & layout.CLOSED == layout.CLOSED
+                else "answered"
+                if entry.state & layout.ANSWERED
+                else "new",
+                "expires_in": (entry.expires - now) // 10**9,
+            }
+            for key, entry in sorted(self._maps.conntrack.read().items())
+            if entry.expires > now
+        ]

@@ -1,0 +1,189 @@
+"""Turns the programs' events into flows."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any
+
+from netlab.client.component import Component
+from netlab.datapath import events, layout
+from netlab.datapath.events import FLOOD, ICMP, Event, Kind, Packet
+from netlab.datapath.maps import Maps
+from netlab.kernel import bpf, conntrack
+from netlab.kernel.netns import Namespaces
+from netlab.observe import verdicts
+from netlab.observe.directory import Directory, Place
+from netlab.observe.drops import Drop
+from netlab.observe.flow import Flow
+from netlab.observe.inspector import Inspector
+from netlab.observe.log import FlowLog
+
+_AT_ONCE = 512  # then the daemon's other work gets a turn
+_RING_RECORDS = 32_768
+_REMEMBERED = 8192
+_log = logging.getLogger(__name__)
+
+
+def _fingerprint(packet: Packet) -> Hashable:
+    return (
+        packet.source,
+        packet.destination,
+        packet.protocol,
+        packet.source_port,
+        packet.destination_port,
+        packet.id,
+    )
+
+
+class Observer:
+    def __init__(self, component: Component, maps: Maps, namespaces: Namespaces) -> None:
+        self._maps, self.namespaces = maps, namespaces
+        self.directory = Directory(component, maps, namespaces)
+        self.log = FlowLog()
+        self._ring = bpf.Ring(maps.events)
+        self._floods: dict[int, Flow] = {}
+        self._counted: dict[int, int] = {}
+        self._too_big: dict[Hashable, Flow] = {}
+        self._lost_errors: dict[Hashable, Flow] = {}
+        component.trigger(self._start)
+
+    async def _start(self) -> None:
+        asyncio.get_running_loop().add_reader(self._ring.fd, self._read)
+
+    @property
+    def lost(self) -> int:
+        """Events that found the ring full."""
+        counter = self._maps.lost_events.get(layout.Index(0))
+        return counter.number if counter else 0
+
+    def catch_up(self) -> None:
+        """Take in everything that has happened so far."""
+        for _ in range(_RING_RECORDS // _AT_ONCE):
+            if self._read() < _AT_ONCE:
+                break
+
+    def _read(self) -> int:
+        records = self._ring.read(_AT_ONCE)
+        if not records:
+            return 0
+        epoch = time.time_ns() - time.monotonic_ns()
+        with Inspector(self.namespaces) as kernel:
+            for event in map(events.decode, records):
+                try:
+                    flow = self._interpret(event, kernel)
+                except Exception:
+                    _log.exception("cannot interpret %s", event)
+                    continue
+                if flow:
+                    flow.time = epoch + event.time
+                    self._add(flow)
+        return len(records)
+
+    def _interpret(self, event: Event, kernel: Inspector) -> Flow | None:
+        directory = self.directory
+        place = directory.place_of(event.netns, event.ifindex)
+        if not place:
+            return None  # it has been deleted since
+        packet = self._as_sent(event, place)
+        ends = (
+            (event.identity, event.peer_identity)
+            if event.direction
+            else (event.peer_identity, event.identity)
+        )
+        source, destination = (
+            directory.who(packet.source, ends[0]),
+            directory.who(packet.destination, ends[1]),
+        )
+        if event.kind == Kind.KERNEL_DROP:
+            account = Drop(event, place, source, destination, directory, kernel).account()
+        else:
+            account = verdicts.account(event, place, source, destination, directory)
+        if not account:
+            return None
+        backend = (
+            directory.who(event.related.destination)
+            if event.kind == Kind.TRANSLATE and event.related
+            else None
+        )
+        node = account.where.removeprefix("node/") if account.where.startswith("node/") else place.node
+        return Flow(
+            event,
+            packet,
+            source,
+            destination,
+            node,
+            account,
+            directory.policies.rules.get(event.rule),
+            backend,
+        )
+
+    def _as_sent(self, event: Event, place: Place) -> Packet:
+        """With a masqueraded pod's own address put back, so that a drop beyond its node is still its drop."""
+        packet = event.packet
+        if event.netns and event.kind != Kind.KERNEL_DROP:  # a socket call: there is no packet yet
+            return packet._replace(source=self.directory.address_of(place))
+        if event.kind not in (Kind.DROP, Kind.KERNEL_DROP) or event.identity or packet.is_icmp_error:
+            return packet
+        forward = conntrack.Flow(
+            packet.protocol, packet.source, packet.destination, packet.source_port, packet.destination_port
+        )
+        if packet.protocol == ICMP:
+            forward = forward._replace(destination_port=packet.source_port)
+        back = conntrack.Flow(
+            packet.protocol,
+            forward.destination,
+            forward.source,
+            forward.destination_port,
+            forward.source_port,
+        )
+        for address, reply in ((packet.source, back), (packet.destination, forward)):
+            node = self.directory.lab.machines.get(self.directory.who(address).name)
+            first = conntrack.original(self.namespaces, node.namespace, reply) if node else None
+            if first and reply is back:
+                return packet._replace(source=first.source, source_port=first.source_port)
+            if first and packet.protocol == ICMP:
+                return packet._replace(destination=first.source, source_port=first.source_port)
+            if first:
+                return packet._replace(destination=first.source, destination_port=first.source_port)
+        return packet
+
+    def _add(self, flow: Flow) -> None:
+        event = flow.event
+        if flow.account.reason == "MTU_EXCEEDED":
+            # The kernel sends the error before it frees the packet, so either drop may be seen first.
+            flow.error_lost = self._lost_errors.pop(_fingerprint(event.packet), None)
+            _remember(self._too_big, _fingerprint(event.packet), flow)
+        elif flow.is_drop and event.packet.is_fragmentation_needed and event.related:
+            if cause := self._too_big.pop(_fingerprint(event.related), None):
+                cause.error_lost = flow
+            else:
+                _remember(self._lost_errors, _fingerprint(event.related), flow)
+        if event.flags & FLOOD:
+            self._summarise(event.flood)
+            _remember(self._floods, event.flood, flow)
+            asyncio.get_running_loop().call_later(1, self._summarise, event.flood)
+        self.log.add(flow)
+
+    def summarise_floods(self) -> None:
+        for key in list(self._floods):
+            self._summarise(key)
+
+    def _summarise(self, key: int) -> None:
+        """Add one flow that stands for the packets that the kernel only counted."""
+        example, flood = self._floods.get(key), self._maps.floods.get(layout.Index(key))
+        if not example or not flood:
+            self._counted.pop(key, None)
+            return
+        counted = self._counted.get(key, 0)
+        missed = flood.unreported - (counted if counted <= flood.unreported else 0)
+        _remember(self._counted, key, flood.unreported)
+        if missed:
+            self.log.add(replace(example, count=missed, time=time.time_ns()))
+
+
+def _remember(memory: dict[Any, Any], key: Hashable, value: object) -> None:
+    memory[key] = value
+    if len(memory) > _REMEMBERED:
+        del memory[next(iter(memory))]

@@ -1,0 +1,78 @@
+"""Finding a path's MTU with real probes."""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+from netlab.datapath.maps import Maps
+from netlab.errors import NetlabError
+from netlab.objects.expectations import SMALLEST
+from netlab.observe import hops, probes
+from netlab.observe.inspector import Inspector
+from netlab.observe.observer import Observer
+from netlab.observe.probes import Probe, Result
+
+_TRIES = 20
+
+
+async def _send(observer: Observer, probe: Probe, size: int) -> Result:
+    for _ in range(_TRIES):
+        result = await probes.send(observer, replace(probe, size=size))
+        if result.reason not in ("INJECTED_LOSS", "QDISC_DROP"):  # those say nothing about size
+            break
+    return result
+
+
+async def measure(observer: Observer, maps: Maps, probe: Probe) -> dict[str, Any]:
+    if probe.destination.is_service:
+        raise NetlabError(
+            f"each backend of {probe.destination.name} has a path of its own; name one of its pods"
+        )
+    directory, netns = observer.directory, probe.source.inside()
+    with Inspector(observer.namespaces) as kernel:
+        path = list(hops.walk(directory.place(netns), probe.destination.address, directory, kernel, maps))
+    report: dict[str, Any] = {
+        "from": probe.source.name,
+        "to": probe.destination.name,
+        "path_mtu": None,
+        "black_hole": False,
+        "hops": [hop._asdict() for hop in path],
+    }
+    fits = SMALLEST[probe.protocol]
+    smallest = await _send(observer, probe, fits)
+    if smallest.verdict != "allowed":
+        return report | {
+            "where": smallest.where,
+            "device": smallest.device,
+            "explanation": smallest.explanation,
+            "lost": asdict(smallest),
+        }
+
+    own = path[0].mtu if path else 65535
+    too_big, refusal, size = own + 1, None, own
+    try:
+        while fits + 1 < too_big:
+            result = await _send(observer, probe, size)
+            if result.verdict == "allowed":
+                fits = size
+            else:
+                too_big, refusal = size, result
+            size = (fits + too_big) // 2
+    finally:
+        observer.namespaces.forget_path_mtus(netns)  # what the probes have taught the sender
+
+    narrowest = min(path, key=lambda hop: hop.mtu - hop.overhead, default=None)
+    room = narrowest.mtu - narrowest.overhead if narrowest else fits
+    report |= {"path_mtu": fits, "source_mtu": own, "pod_mtu": min(fits, room), "fragmented": room < fits}
+    if refusal:
+        black_hole = refusal.reported_mtu is None
+        return report | {
+            "black_hole": black_hole,
+            "where": refusal.where,
+            "device": refusal.device,
+            "explanation": refusal.explanation,
+        }
+    return report | {
+        "where": narrowest.where if narrowest else probe.source.name,
+        "device": narrowest.device if narrowest else "lo",
+        "explanation": "",
+    }

@@ -1,0 +1,203 @@
+"""Probes: real packets, sent from a pod's own namespace.
+
+A probe is `allowed` when its answer comes back, and `dropped` only when the kernel reports the loss of one
+of its packets. Silence is neither: it is `inconclusive`.
+"""
+
+import errno
+import os
+import socket
+import struct
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from netlab.datapath.events import ICMP, TCP, TOS_PROBE, UDP, Reason
+from netlab.errors import NetlabError
+from netlab.objects.core import Obj
+from netlab.objects.expectations import SMALLEST
+from netlab.objects.targets import Target
+from netlab.observe import transfer
+from netlab.observe.attempt import Attempt
+from netlab.observe.flow import Flow, short
+from netlab.observe.observer import Observer
+
+PATIENCE = 5.0  # a failed ARP request takes three seconds to show
+_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
+_EXTENDED_ERROR = struct.Struct("=IBBBBI")  # errno, origin, type, code, padding, MTU
+
+
+@dataclass(frozen=True)
+class Probe:
+    source: Target
+    destination: Target
+    protocol: str = "ICMP"
+    port: int = 0
+    size: int = 0  # of the IP packet, which is then not to be fragmented
+    transfer: int | None = None  # bytes, each way
+    http: Obj | None = None
+    tos: int = TOS_PROBE
+
+
+@dataclass(frozen=True)
+class Result:
+    verdict: str
+    reason: str = ""
+    where: str = ""
+    device: str = ""
+    explanation: str = ""
+    status: int | None = None  # of an HTTP response
+    reported_mtu: int | None = None  # in a "fragmentation needed" error that came back
+
+    @classmethod
+    def of_drop(cls, flow: Flow) -> "Result":
+        return cls("dropped", flow.account.reason, flow.account.where, flow.account.device, flow.explanation)
+
+
+async def send(observer: Observer, probe: Probe) -> Result:
+    if probe.destination.is_service and (
+        probe.protocol == "ICMP" or (probe.protocol == "TCP" and probe.size)
+    ):
+        raise NetlabError(
+            f"{probe.destination.name} answers only connections to its ports; name one of its pods for this"
+        )
+    kind, number = {
+        "ICMP": (socket.SOCK_DGRAM, ICMP),
+        "UDP": (socket.SOCK_DGRAM, UDP),
+        "TCP": (socket.SOCK_RAW if probe.size else socket.SOCK_STREAM, TCP),
+    }[probe.protocol]
+    start = observer.log.latest
+    with Attempt(observer, probe.source.inside(), kind, number, probe.tos) as attempt:
+        try:
+            result = await (_connect if kind == socket.SOCK_STREAM else _exchange)(observer, attempt, probe)
+        except OSError as error:
+            observer.catch_up()
+            result = _after_error(error, attempt, probe, observer.log.since(start))
+            if error.errno == errno.EMSGSIZE:
+                result = replace(result, reported_mtu=_reported_mtu(attempt.socket))
+    return result
+
+
+def _silence(attempt: Attempt) -> Result:
+    if attempt.drops:
+        return Result.of_drop(attempt.drops[0])
+    return Result("inconclusive", explanation=f"no answer in {PATIENCE:g} s, and no drop was seen")
+
+
+async def _connect(observer: Observer, attempt: Attempt, probe: Probe) -> Result:
+    connection = attempt.socket
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+    with suppress(BlockingIOError):
+        connection.connect((probe.destination.address, probe.port))
+    attempt.watch()
+    talks = probe.transfer is not None or probe.http is not None
+    deadline = time.monotonic() + PATIENCE
+    while not await attempt.wait(deadline - time.monotonic(), read=False, write=True):
+        if not (talks and transfer.may_recover(attempt) and time.monotonic() < deadline):
+            return _silence(attempt)
+    if code := connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+        raise OSError(code, os.strerror(code))
+    if not talks:
+        return Result("allowed")
+    try:
+        return Result(
+            "allowed",
+            status=await transfer.converse(
+                attempt, probe.destination.address, probe.transfer, probe.http or {}
+            ),
+        )
+    except transfer.Stalled as stall:
+        if not attempt.drops:
+            return Result("inconclusive", explanation=f"{stall}, and no drop was seen")
+        result = Result.of_drop(attempt.drops[-1])
+        return replace(result, explanation=f"{stall}: {result.explanation}")
+    except transfer.NotHttp as problem:
+        return Result("inconclusive", explanation=str(problem))
+
+
+async def _exchange(observer: Observer, attempt: Attempt, probe: Probe) -> Result:
+    """One datagram, and its answer."""
+    attempt.hear_errors()
+    if probe.size:
+        attempt.forbid_fragments()
+    attempt.socket.connect((probe.destination.address, probe.port))
+    padding = bytes(max(probe.size - SMALLEST[probe.protocol], 0) if probe.size else 8)
+    if probe.protocol == "TCP":
+        # A connection would cut the data to fit, so the SYN itself is made to carry it.
+        reserved = attempt.exits.enter_context(
+            observer.namespaces.socket(probe.source.inside(), socket.SOCK_STREAM)
+        )
+        reserved.bind(("", 0))
+        port = reserved.getsockname()[1]
+        data = _syn(attempt.socket.getsockname()[0], port, probe, padding)
+    else:
+        port, data = None, (b"\x08" + bytes(7) if probe.protocol == "ICMP" else b"") + padding
+    attempt.watch(port)
+    attempt.socket.send(data)
+    deadline = time.monotonic() + PATIENCE
+    while await attempt.wait(deadline - time.monotonic()):
+        answer = attempt.socket.recv(64)
+        if port is None or answer[22:24] == port.to_bytes(2):
+            return Result("allowed")
+    if (
+        attempt.drops
+        and attempt.drops[0].event.reason != Reason.MTU_EXCEEDED
+        and attempt.drops[0].account.reason == "MTU_EXCEEDED"
+    ):
+        observer.catch_up()
+        # A router's error may still be on its way, unless it has been seen to be lost.
+        if not attempt.drops[0].error_lost and await attempt.wait(0.25):
+            attempt.socket.recv(64)
+    return _silence(attempt)
+
+
+def _syn(source: str, port: int, probe: Probe, padding: bytes) -> bytes:
+    segment = struct.pack("!HHIIBBHHH", port, probe.port, 1, 0, 5 << 4, 0x02, 65535, 0, 0) + padding
+    pseudo = (
+        socket.inet_aton(source)
+        + socket.inet_aton(probe.destination.address)
+        + struct.pack("!HH", TCP, len(segment))
+    )
+    checksum = -int.from_bytes(pseudo + segment[:20]) % 0xFFFF  # the padding is zeros
+    return segment[:16] + checksum.to_bytes(2) + segment[18:]
+
+
+def _reported_mtu(connection: socket.socket) -> int | None:
+    with suppress(BlockingIOError):
+        for _, _, detail in connection.recvmsg(1, 256, socket.MSG_ERRQUEUE)[1]:
+            mtu: int = _EXTENDED_ERROR.unpack_from(detail)[-1]
+            return mtu
+    return None
+
+
+def _after_error(error: OSError, attempt: Attempt, probe: Probe, recent: list[Flow]) -> Result:
+    if attempt.drops:
+        return Result.of_drop(attempt.drops[0])
+    source, destination = probe.source, probe.destination
+    if error.errno == errno.ECONNREFUSED:
+        text = f"the network delivered it, but nothing listens on {probe.protocol} {probe.port}"
+        return Result("allowed", "NO_LISTENER", destination.name, explanation=text)
+    for flow in recent:
+        asked = flow.packet.source, flow.packet.destination, flow.packet.destination_port
+        if flow.account.reason == Reason.SERVICE_BACKEND_NOT_FOUND.name and asked == (
+            source.address,
+            destination.address,
+            probe.port,
+        ):
+            return Result.of_drop(flow)
+    # The sender's own kernel refused to make the packet.
+    if error.errno == errno.EMSGSIZE:
+        text = f"a {probe.size}-byte packet does not fit the MTU of {short(source.name)} itself"
+        return Result("dropped", "MTU_EXCEEDED", source.name, "eth0", text)
+    if (
+        error.errno in (errno.ENETUNREACH, errno.EHOSTUNREACH)
+        and attempt.socket.getsockname()[0] == "0.0.0.0"
+    ):
+        return Result(
+            "dropped",
+            "NO_ROUTE",
+            source.name,
+            "",
+            f"{short(source.name)} has no route to {destination.address}",
+        )
+    return Result("inconclusive", explanation=f"{error.strerror}, and no drop was seen")

@@ -1,0 +1,74 @@
+"""An HTTP exchange on a probe's connection."""
+
+import itertools
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+import h11
+
+from netlab.objects.core import Obj
+from netlab.observe.attempt import Attempt
+
+# A drop alone does not end a transfer: TCP sends again, and learns path MTUs. Standing still does.
+_STALL = 0.8  # covers two retransmissions
+_SLOW_STALL = 10.0
+_CHUNK = 1 << 16
+
+
+class Stalled(Exception):
+    pass
+
+
+class NotHttp(Exception):
+    pass
+
+
+def may_recover(attempt: Attempt) -> bool:
+    """Whether every drop so far was a matter of chance."""
+    return all(
+        flow.account.reason.startswith(("INJECTED_LOSS", "QDISC", "CPU_BACKLOG")) for flow in attempt.drops
+    )
+
+
+def _request(http: h11.Connection, host: str, size: int | None, asked: Obj) -> Iterator[bytes]:
+    headers = {"host": host, **{name.lower(): value for name, value in asked.get("headers", {}).items()}}
+    if size:
+        headers["content-length"] = str(size)
+    path = asked.get("path", "/") if size is None else f"/bytes/{size}"
+    start = h11.Request(method=asked.get("method", "GET"), target=path, headers=list(headers.items()))
+    body = (h11.Data(bytes(min(_CHUNK, (size or 0) - sent))) for sent in range(0, size or 0, _CHUNK))
+    for event in itertools.chain([start], body, [h11.EndOfMessage()]):
+        yield http.send(event) or b""
+
+
+async def converse(attempt: Attempt, host: str, size: int | None, asked: Obj) -> int:
+    """Send a request and read the whole answer. With a size, that many bytes go each way. Returns the status."""
+    http = h11.Connection(h11.CLIENT)
+    status = received = 0
+    try:
+        for data in _request(http, host, size, asked):
+            while data:
+                await _ready(attempt, received, write=True)
+                with suppress(BlockingIOError):
+                    data = data[attempt.socket.send(data) :]
+        while not isinstance(event := http.next_event(), h11.EndOfMessage):
+            if event is h11.NEED_DATA:
+                await _ready(attempt, received, write=False)
+                http.receive_data(attempt.socket.recv(_CHUNK))
+            elif isinstance(event, h11.Response):
+                status = event.status_code
+            elif isinstance(event, h11.Data):
+                received += len(event.data)
+    except h11.ProtocolError as error:
+        raise NotHttp(f"the exchange was not HTTP: {error}") from None
+    if size is not None and received != size:
+        raise NotHttp(f"the server answered {status} with {received:,} bytes, not {size:,}")
+    return status
+
+
+async def _ready(attempt: Attempt, received: int, *, write: bool) -> None:
+    start = time.monotonic()
+    while not await attempt.wait(_STALL / 4, read=not write, write=write):
+        if time.monotonic() - start > (_SLOW_STALL if may_recover(attempt) else _STALL):
+            raise Stalled(f"TCP connected, then stalled with {received:,} bytes received")

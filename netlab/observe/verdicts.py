@@ -1,0 +1,121 @@
+"""Accounts of what netlab's own programs decided."""
+
+from collections.abc import Callable
+
+from netlab.datapath.events import BY_ROUTER, ICMP, IS_REPLY, Event, Kind, Reason
+from netlab.objects import core, topology
+from netlab.observe.directory import Directory, Place, Who
+from netlab.observe.flow import Account, protocol_name, service_text, short
+from netlab.policy import evaluator, explain
+from netlab.policy.identity import Reserved
+from netlab.policy.rules import Direction
+
+
+def account(event: Event, place: Place, source: Who, destination: Who, directory: Directory) -> Account:
+    reason = Reason(event.reason).name if event.reason else ""
+    if event.reason in (Reason.MTU_EXCEEDED, Reason.INJECTED_LOSS):
+        return _of_link(event, source, directory)._replace(reason=reason)
+    if event.reason == Reason.SERVICE_BACKEND_NOT_FOUND:
+        return Account(place.target, "", _no_backend(event, destination), reason)
+    if event.kind == Kind.TRANSLATE and event.related:
+        backend = f"{directory.who(event.related.destination).name} port {event.related.destination_port}"
+        text = (
+            f"the socket asked for {destination.name} {service_text(event.packet)}, and was given {backend}"
+        )
+        return Account(place.target, "", text)
+    return Account(
+        place.target,
+        topology.pod_veth(event.ifindex),
+        _of_veth(event, source, destination, directory),
+        reason,
+    )
+
+
+def _of_veth(event: Event, source: Who, destination: Who, directory: Directory) -> str | Callable[[], str]:
+    direction = Direction(event.direction)
+    if event.reason in (0, Reason.POLICY_DENIED):
+        return _of_policy(event, source, destination, directory)
+    pod = directory.pod_name(event.ifindex)
+    way = f"{'to' if direction is Direction.INGRESS else 'from'} {pod}"
+    match event.reason:
+        case Reason.INVALID_SOURCE_IP:
+            return f"{pod} sent a packet from {event.packet.source}, which is not its address"
+        case Reason.UNSUPPORTED_L3_PROTOCOL:
+            return f"a frame {way} is neither IPv4 nor ARP, the only protocols that a pod's link carries"
+        case Reason.FIRST_LOGICAL_DATAGRAM_FRAGMENT_NOT_FOUND:
+            return f"a fragment {way} came without the datagram's first, so its ports are unknown"
+        case Reason.DROP_EP_NOT_READY:
+            return f"the policy of {pod} is not in force yet, or no longer, so nothing passes its link"
+        case _:
+            return f"a packet {way} has broken or cut-off headers"
+
+
+def _of_policy(event: Event, source: Who, destination: Who, directory: Directory) -> Callable[[], str]:
+    # The sentence is made later, from the policies as they are now.
+    policies, rule = directory.policies.policies(), directory.policies.rules.get(event.rule)
+    packet, direction = event.packet, Direction(event.direction)
+
+    def sentence() -> str:
+        subject = f"{direction} of {service_text(packet)} from {source.name} to {destination.name}"
+        if event.kind == Kind.VERDICT:
+            return f"{subject} is allowed by {rule or 'a rule that has since changed'}"
+        if event.kind == Kind.TRACE:
+            return f"{subject} passes: {_why_unjudged(event)}"
+        port = packet.type if packet.protocol == ICMP else packet.destination_port
+        connection = evaluator.Connection(
+            directory.party(source), directory.party(destination), protocol_name(packet), port
+        )
+        verdict = evaluator.judge(policies, connection, direction)
+        why = "the policy has changed since" if verdict.allowed else explain.denial(connection, verdict)
+        return f"{subject} {'would be' if event.kind == Kind.AUDIT else 'is'} denied: {why}"
+
+    return sentence
+
+
+def _why_unjudged(event: Event) -> str:
+    if event.flags & IS_REPLY:
+        return "it is a reply"
+    if event.related:
+        return "it is an error about a connection that was allowed"
+    if event.rule:
+        return "its connection is allowed"
+    if event.peer_identity == Reserved.HOST and event.direction == Direction.INGRESS:
+        return "a pod's own node may always reach it"
+    return f"no policy isolates the pod for {Direction(event.direction)}"
+
+
+def _no_backend(event: Event, destination: Who) -> str:
+    asked, service = service_text(event.packet), destination.obj
+    if not service:
+        return f"no Service has the address {destination.address}"
+    offered = [f"{port['protocol']} {port['port']}" for port in service["spec"]["ports"]]
+    if asked not in offered:
+        return f"{core.title(service)} offers {', '.join(offered)}, not {asked}; a ClusterIP answers nothing else, not even ping"
+    selector = ",".join(f"{key}={value}" for key, value in service["spec"].get("selector", {}).items())
+    cause = (
+        f"no ready pod with the labels {selector} has its target port"
+        if selector
+        else "it has no selector, and no EndpointSlice lists one"
+    )
+    return f"{core.title(service)} has no backend for {asked}: {cause}"
+
+
+def _of_link(event: Event, source: Who, directory: Directory) -> Account:
+    cable, owner = directory.wires[event.ifindex]
+    device = cable.near.name
+    if event.flags & BY_ROUTER and cable.far.namespace == topology.ROUTER:
+        owner, device = topology.ROUTER_TARGET, cable.far.name
+    if event.reason == Reason.INJECTED_LOSS:
+        return Account(
+            owner, device, f"the link of {short(owner)} loses packets at random, and lost this one"
+        )
+    return Account(owner, device, silently_too_big(event, f"the link of {short(owner)}", event.mtu, source))
+
+
+def size_text(event: Event) -> str:
+    inside = f" ({event.outer.length} inside VXLAN)" if event.outer else ""
+    return f"{event.packet.length}-byte packet{inside}"
+
+
+def silently_too_big(event: Event, what: str, mtu: int, source: Who) -> str:
+    return f"{size_text(event)} does not fit {what} (MTU {mtu}); a link sends no ICMP error, so {short(source.name)} will never learn"

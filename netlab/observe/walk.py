@@ -1,0 +1,64 @@
+"""What a trace saw, as steps that a reader can follow."""
+
+from typing import Any
+
+from netlab.objects.topology import VXLAN_DEVICE, VXLAN_OVERHEAD
+from netlab.observe import dissect
+
+Step = dict[str, Any]
+
+
+def narrate(sightings: list[Step]) -> list[Step]:
+    steps: list[Step] = []
+    last: Step = {}
+    for seen in sightings:
+        if "flow" in seen:
+            kind, text, details = *_decision(seen["flow"]), {"flow": seen["flow"]["flow"]}
+        else:
+            details = dissect.layers(bytes.fromhex(seen["frame"]))
+            kind, text = _crossing(seen | details, last)
+            last = seen | details
+        if kind:
+            steps.append(
+                {"where": seen["where"], "device": seen["device"], "step": kind, "text": text, **details}
+            )
+    return steps
+
+
+def _decision(record: Step) -> tuple[str, str]:
+    flow, text = record["flow"], record["netlab"]["explanation"]
+    if flow["verdict"] == "TRANSLATED":
+        return "service", text
+    return "policy", f"identity {flow['source']['identity']} to {flow['destination']['identity']}: {text}"
+
+
+def _crossing(seen: Step, last: Step) -> tuple[str, str]:
+    packet, outer, before = seen["packet"], seen.get("outer"), last.get("packet")
+    if not before:
+        return "send", dissect.headers_text(packet)
+    if seen["where"] == "switch":
+        return ("switch", "out of this port") if seen["sent"] else ("", "")
+    if not seen["sent"]:
+        if last.get("outer") and not outer and seen["device"] == VXLAN_DEVICE:
+            return "decapsulate", dissect.headers_text(packet)
+        crossed_a_veth = "lxc" in (seen["device"][:3], last["device"][:3])
+        return "veth" if crossed_a_veth else "receive", f"from {last['where']}" if last[
+            "where"
+        ] != "switch" else "from the segment"
+    if outer and not last.get("outer"):
+        parts = "outer IP 20, UDP 8, VXLAN 8, inner Ethernet 14"
+        return (
+            "encapsulate",
+            f"{dissect.headers_text(outer)} VNI {outer['vni']}: {VXLAN_OVERHEAD} bytes more ({parts})",
+        )
+    changed = [
+        end
+        for end in ("source", "destination")
+        if (packet[end], packet.get(f"{end}_port")) != (before[end], before.get(f"{end}_port"))
+    ]
+    if changed:
+        return "masquerade" if changed == ["source"] else "translate", dissect.headers_text(packet)
+    wire = outer or packet
+    return "route", f"to {wire['destination']} by {seen['device']}, ttl {wire['ttl']}" + (
+        ", in fragments" if wire["fragment"] else ""
+    )

@@ -1,0 +1,55 @@
+"""Why a connection is denied, in words."""
+
+from ipaddress import IPv4Address
+
+from netlab.policy import evaluator
+from netlab.policy.evaluator import Connection, Verdict
+from netlab.policy.rules import Block, NamedPort, PortRange, Rule
+
+_MOST_NAMED = 3
+
+
+def port_text(port: PortRange | NamedPort) -> str:
+    if isinstance(port, NamedPort):
+        return f"{port.protocol} port {port.name!r}"
+    if (port.first, port.last) == (0, 65535):
+        return f"all {port.protocol}"
+    return f"{port.protocol} {port.first}" + (f"-{port.last}" if port.last != port.first else "")
+
+
+def denial(connection: Connection, verdict: Verdict) -> str:
+    """For a verdict that denies: who isolates the pod, and the rule that came nearest to allowing it."""
+    names = [str(policy.source) for policy in verdict.isolated_by]
+    listed = ", ".join(names[:_MOST_NAMED]) + (
+        f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    )
+    rules = [
+        rule for policy in verdict.isolated_by for rule in policy.rules if rule.direction is verdict.direction
+    ]
+    text = f"{listed} {'isolates' if len(names) == 1 else 'isolate'} the pod for {verdict.direction}, and no rule allows this"
+    miss = _nearest_miss(connection, verdict, rules)
+    return f"{text}; {miss}" if miss else text
+
+
+def _nearest_miss(connection: Connection, verdict: Verdict, rules: list[Rule]) -> str:
+    _, peer = connection.ends(verdict.direction)
+    asked = "ICMP" if connection.protocol == "ICMP" else f"{connection.protocol} {connection.port}"
+    # A rule that names this very peer says more than one that is open to all.
+    for rule in sorted(rules, key=lambda rule: rule.peers is None):
+        if evaluator.matches_peer(rule, peer):
+            return f"{rule} matches the peer, but allows {', '.join(map(port_text, rule.ports or ()))}, not {asked}"
+    open_to_the_port = [rule for rule in rules if evaluator.matches_port(rule, connection)]
+    for rule in open_to_the_port:
+        for block in (one for one in rule.peers or () if isinstance(one, Block)):
+            if peer.address and IPv4Address(peer.address) in block.network:
+                return f"{rule} has ipBlock {block.network}, {_why_not(block, peer)}"
+    return f"{open_to_the_port[0]} allows {asked}, but not with this peer" if open_to_the_port else ""
+
+
+def _why_not(block: Block, peer: evaluator.Party) -> str:
+    if peer.labels:
+        return f"which covers {peer.address}, but an ipBlock never matches a pod: use a podSelector"
+    if peer.node:
+        return f"which covers {peer.address}, but an ipBlock never matches a node"
+    holes = [str(hole) for hole in block.excepted if IPv4Address(peer.address) in hole]
+    return f"but excepts {holes[0]}" if holes else "but an ipBlock never matches an address in the pod range"
