@@ -23,7 +23,7 @@ class _Pool:
 
     def _holder(self, number: int) -> Key | None:
         key = self._claims.get(number)
-        return key if key in self._services and number in self._held_by(self._services[key]) else None
+        return key if key and key in self._services and number in self._held_by(self._services[key]) else None
 
     def claim(self, number: int, key: Key, path: FieldPath) -> None:
         if (holder := self._holder(number)) and holder != key:
@@ -61,11 +61,7 @@ class ServiceAllocator:
         self._ports = _Pool(store, _node_ports)
 
     def complete(self, service: Obj, old: Obj | None, network: IPv4Network) -> Obj:
-        spec = {
-            field: value
-            for field, value in service["spec"].items()
-            if field not in ("clusterIP", "clusterIPs")
-        }
+        spec = {field: value for field, value in service["spec"].items() if field not in ("clusterIP", "clusterIPs")}
         if spec["type"] != "ExternalName":
             address = self._address(service, old, network)
             spec |= {"clusterIP": address, "clusterIPs": [address], "ipFamilies": ["IPv4"]}

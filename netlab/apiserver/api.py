@@ -51,9 +51,7 @@ class Api:
             raise NetlabError(f"a lab holds at most {validation.MAX_PODS:,} pods")
         obj = core.with_metadata(obj, uid=str(uuid.uuid4()), creationTimestamp=core.now(), generation=1)
         first_status = {kinds.POD: {"phase": "Pending"}, kinds.NAMESPACE: {"phase": "Active"}}.get(kind)
-        return self.store.put(
-            self._admit(core.with_status(obj, **first_status) if first_status else obj, None)
-        )
+        return self.store.put(self._admit(core.with_status(obj, **first_status) if first_status else obj, None))
 
     def _free_name(self, kind: Kind, obj: Obj) -> str:
         while True:
@@ -89,9 +87,7 @@ class Api:
         if now or not (kind is kinds.NAMESPACE or (kind is kinds.POD and pods.node(old))):
             return self.store.remove(old)
         return (
-            old
-            if core.is_terminating(old)
-            else self.store.put(core.with_metadata(old, deletionTimestamp=core.now()))
+            old if core.is_terminating(old) else self.store.put(core.with_metadata(old, deletionTimestamp=core.now()))
         )
 
     def add_named_nodes(self, names: Iterable[str]) -> None:
@@ -116,9 +112,7 @@ class Api:
             _check_immutable(kind, old, obj)
         if kind is kinds.SERVICE:
             return self._services.complete(obj, old, self.topology().service_network)
-        if kind is kinds.FAULT and (target := obj["spec"]["target"]) not in (
-            known := self.topology().namespaces
-        ):
+        if kind is kinds.FAULT and (target := obj["spec"]["target"]) not in (known := self.topology().namespaces):
             raise Invalid(("spec", "target"), f"the lab has no {target}{suggestion(target, list(known))}")
         if kind is kinds.TOPOLOGY:
             return topology_spec.allocate(obj, old, [])

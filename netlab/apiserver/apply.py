@@ -33,11 +33,15 @@ def apply(api: Api, objects: list[Obj]) -> Applied:
     ordered = sorted(
         enumerate(objects), key=lambda pair: (order.index(pair[1]["kind"]), not _asks_for_numbers(pair[1]))
     )
+    named = list(filter(None, map(_named_node, objects)))
     with api.store.transaction():
         if not api.topology_object() and not any(kinds.of(obj) is kinds.TOPOLOGY for obj in objects):
             api.create(kinds.TOPOLOGY.new("default"))
         for position, obj in ordered:
             try:
+                if named and kinds.of(obj) is not kinds.TOPOLOGY:
+                    api.add_named_nodes(named)
+                    named = []
                 result.outcomes[position] = _apply_one(api, obj, result.warnings)
             except Invalid as problem:
                 raise Rejected(position, problem) from None
@@ -45,7 +49,6 @@ def apply(api: Api, objects: list[Obj]) -> Applied:
                 raise Rejected(position, Invalid((), str(conflict))) from None
         for name in kinds.BUILT_IN_NAMESPACES:
             _ensure_namespace(api, name)
-        api.add_named_nodes(filter(None, map(_named_node, objects)))
         check_pod_count(api)
     if api.topology().policy == "none" and any(kinds.of(obj) is kinds.NETWORK_POLICY for obj in objects):
         result.warnings.append("policies are stored but not enforced: the Topology says `policy: none`")
@@ -90,9 +93,7 @@ def _apply_one(api: Api, obj: Obj, warnings: list[str]) -> str:
     if kind is kinds.TOPOLOGY and (running := api.topology_object()):
         obj = core.with_metadata(obj, name=core.name(running))
     if kind is kinds.SERVICE and allocation.is_foreign(obj, network := api.topology().service_network):
-        warnings.append(
-            f"{core.title(obj)} gets a new ClusterIP: {obj['spec']['clusterIP']} is outside {network}"
-        )
+        warnings.append(f"{core.title(obj)} gets a new ClusterIP: {obj['spec']['clusterIP']} is outside {network}")
         obj = core.with_spec(obj, clusterIP="")
     if references := obj["metadata"].get("ownerReferences"):
         obj = core.with_metadata(obj, ownerReferences=[_linked(api, obj, ref) for ref in references])

@@ -33,9 +33,7 @@ class Database:
         except sqlite3.Error as error:
             raise NetlabError(f"cannot open the lab's state in {path}: {error}") from None
         if found > FORMAT:
-            raise NetlabError(
-                f"{path} has format {found}, from a newer netlab; this one reads up to {FORMAT}"
-            )
+            raise NetlabError(f"{path} has format {found}, from a newer netlab; this one reads up to {FORMAT}")
 
     def revision(self) -> int:
         number: int = self._sql.execute("SELECT number FROM revision").fetchone()[0]
@@ -45,7 +43,9 @@ class Database:
         return [json.loads(body) for (body,) in self._sql.execute("SELECT body FROM objects ORDER BY rowid")]
 
     def find(self, kind: str, namespace: str | None = None, name: str | None = None) -> list[Obj]:
-        query = "SELECT body FROM objects WHERE kind = ?1 AND (?2 IS NULL OR namespace = ?2) AND (?3 IS NULL OR name = ?3)"
+        query = (
+            "SELECT body FROM objects WHERE kind = ?1 AND (?2 IS NULL OR namespace = ?2) AND (?3 IS NULL OR name = ?3)"
+        )
         return [json.loads(body) for (body,) in self._sql.execute(query, (kind, namespace, name))]
 
     def write(self, changes: Iterable[tuple[Obj, bool]], revision: int) -> None:
@@ -55,9 +55,7 @@ class Database:
                 for obj, deleted in changes:
                     row = (obj["kind"], *core.key(obj))
                     if deleted:
-                        self._sql.execute(
-                            "DELETE FROM objects WHERE (kind, namespace, name) = (?, ?, ?)", row
-                        )
+                        self._sql.execute("DELETE FROM objects WHERE (kind, namespace, name) = (?, ?, ?)", row)
                     else:
                         self._sql.execute("REPLACE INTO objects VALUES (?, ?, ?, ?)", (*row, json.dumps(obj)))
                 self._sql.execute("UPDATE revision SET number = ?", (revision,))

@@ -12,9 +12,7 @@ from netlab.objects import core, kinds
 def report(changes: list[tuple[str, str, str, str]], answer: dict[str, Any], output: str | None) -> None:
     """Each change is a kind, a namespace, a name and what happened."""
     if output:
-        items = [
-            dict(zip(("kind", "namespace", "name", "result"), change, strict=True)) for change in changes
-        ]
+        items = [dict(zip(("kind", "namespace", "name", "result"), change, strict=True)) for change in changes]
         common.print_json({"items": items, "warnings": answer["warnings"]})
     elif changes:
         click.echo("\n".join(f"{naming.reference(kind, name)} {result}" for kind, _, name, result in changes))
@@ -23,9 +21,7 @@ def report(changes: list[tuple[str, str, str, str]], answer: dict[str, Any], out
 
 @click.command("apply")
 @click.argument("paths", nargs=-1, metavar="[PATH]...")
-@click.option(
-    "-f", "--filename", "files", multiple=True, metavar="PATH", help="What to apply. May be repeated."
-)
+@click.option("-f", "--filename", "files", multiple=True, metavar="PATH", help="What to apply. May be repeated.")
 @click.option("-n", "--namespace", help="The namespace of objects that give none.")
 @click.option("-R", "--recursive", is_flag=True, expose_value=False, hidden=True)
 @common.unsupported_option
@@ -55,9 +51,7 @@ def apply_command(
 
 @click.command("delete")
 @click.argument("words", nargs=-1, metavar="[KIND NAME... | KIND/NAME...]")
-@click.option(
-    "-f", "--filename", "files", multiple=True, metavar="PATH", help="Delete what these manifests hold."
-)
+@click.option("-f", "--filename", "files", multiple=True, metavar="PATH", help="Delete what these manifests hold.")
 @click.option("-n", "--namespace", help="The namespace of names that give none.")
 @click.option("-A", "--all-namespaces", is_flag=True, help="With -l or --all: in every namespace.")
 @click.option("-l", "--selector", help="Those with these labels, such as app=web.")
@@ -106,16 +100,12 @@ def delete_command(
 @common.timeout_option
 @common.output_option()
 @common.lab_option
-def scale_command(
-    words: tuple[str, ...], replicas: int, namespace: str, timeout: float, output: str | None
-) -> None:
+def scale_command(words: tuple[str, ...], replicas: int, namespace: str, timeout: float, output: str | None) -> None:
     """Set the number of a workload's pods."""
     objects = []
     for kind, within, names in naming.parse(words, namespace):
         if kind not in kinds.SCALABLE:
-            raise NetlabError(
-                f"a {kind.name} has no replicas; a {', a '.join(one.name for one in kinds.SCALABLE)} has"
-            )
+            raise NetlabError(f"a {kind.name} has no replicas; a {', a '.join(one.name for one in kinds.SCALABLE)} has")
         if not names:
             raise NetlabError(f"say which {kind.name}")
         objects += [kind.new(name, within) for name in names]

@@ -20,9 +20,7 @@ _MARKS = {"passed": ("ok", "green"), "failed": ("FAIL", "red"), "error": ("ERROR
 
 @click.command("test")
 @click.argument("paths", nargs=-1, metavar="[PATH]...")
-@click.option(
-    "--junit", type=click.File("wb", lazy=True), metavar="FILE", help="Also write a JUnit XML report."
-)
+@click.option("--junit", type=click.File("wb", lazy=True), metavar="FILE", help="Also write a JUnit XML report.")
 @click.option("-n", "--namespace", help="The namespace of objects that give none.")
 @common.unsupported_option
 @common.timeout_option
@@ -42,9 +40,7 @@ def test_command(
     """
     reports = []
     manifests = loading.load(paths, namespace, ignore_unsupported=ignore_unsupported)
-    sources = {
-        core.path(one.obj): one for one in manifests.documents if kinds.of(one.obj) is kinds.EXPECTATION
-    }
+    sources = {core.path(one.obj): one for one in manifests.documents if kinds.of(one.obj) is kinds.EXPECTATION}
     if paths and not sources:
         raise NetlabError("these manifests hold no Expectation, so there is nothing to check")
     with ExitStack() as stack:
@@ -86,10 +82,7 @@ def _found(report: Report) -> str:
 def _details(report: Report) -> list[str]:
     lines = [f"{report['file']}:{report['line']}"] if "file" in report else []
     if report["result"] == "failed":
-        lines += [
-            f"expected {report['expected']}, from {report['from']} to {report['to']}",
-            report["explanation"],
-        ]
+        lines += [f"expected {report['expected']}, from {report['from']} to {report['to']}", report["explanation"]]
     return [common.printable(line) for line in lines if line]
 
 
@@ -97,10 +90,7 @@ def _print(report: Report) -> None:
     if not report["position"]:
         click.echo(report["expectation"])
     mark, colour = _MARKS[report["result"]]
-    click.echo(
-        f"  {click.style(mark.ljust(5), fg=colour)} "
-        + common.printable(f"{report['check']}: {_found(report)}")
-    )
+    click.echo(f"  {click.style(mark.ljust(5), fg=colour)} " + common.printable(f"{report['check']}: {_found(report)}"))
     for line in _details(report) if report["result"] != "passed" else ():
         click.echo(f"        {line}")
 

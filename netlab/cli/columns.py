@@ -11,15 +11,11 @@ Column = Callable[[Obj], object]
 
 
 def age(obj: Obj) -> str:
-    seconds = max(
-        0, int(time.time() - datetime.fromisoformat(obj["metadata"]["creationTimestamp"]).timestamp())
-    )
-    size, unit = next(
-        step
-        for step in ((86400, "d"), (3600, "h"), (60, "m"), (1, "s"))
-        if seconds >= 2 * step[0] or step[0] == 1
-    )
-    return f"{seconds // size}{unit}"
+    seconds = max(0, int(time.time() - datetime.fromisoformat(obj["metadata"]["creationTimestamp"]).timestamp()))
+    for size, unit in ((86400, "d"), (3600, "h"), (60, "m")):
+        if seconds >= 2 * size:
+            return f"{seconds // size}{unit}"
+    return f"{seconds}s"
 
 
 def labels(found: dict[str, str]) -> str:
@@ -75,9 +71,7 @@ COLUMNS: dict[kinds.Kind, dict[str, Column]] = {
     kinds.POD: {
         "READY": _containers_ready,
         "STATUS": _phase,
-        "RESTARTS": lambda pod: sum(
-            one["restartCount"] for one in core.status(pod).get("containerStatuses", ())
-        ),
+        "RESTARTS": lambda pod: sum(one["restartCount"] for one in core.status(pod).get("containerStatuses", ())),
         "AGE": age,
         "+IP": pods.address,
         "+NODE": pods.node,

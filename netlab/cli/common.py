@@ -83,9 +83,7 @@ def printable(text: str) -> str:
 def print_drops(drops: list[dict[str, Any]]) -> None:
     for drop in drops:
         place = " ".join(filter(None, (drop["where"], drop["device"])))
-        click.echo(
-            f"{count(drop['count'], 'packet')} dropped at {place}: {click.style(drop['reason'], fg='red')}"
-        )
+        click.echo(f"{count(drop['count'], 'packet')} dropped at {place}: {click.style(drop['reason'], fg='red')}")
         click.echo(f"  {drop['explanation']}")
 
 

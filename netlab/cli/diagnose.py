@@ -22,11 +22,7 @@ _protocol_option = click.option(
 
 
 def _check(source: str, destination: str, **fields: Any) -> dict[str, Any]:
-    return {
-        "from": source,
-        "to": destination,
-        **{name: value for name, value in fields.items() if value is not None},
-    }
+    return {"from": source, "to": destination, **{name: value for name, value in fields.items() if value is not None}}
 
 
 def _place(report: dict[str, Any]) -> str:
@@ -38,9 +34,7 @@ def _place(report: dict[str, Any]) -> str:
 @click.argument("destination", metavar="TO")
 @_port_option
 @_protocol_option
-@click.option(
-    "-s", "--size", type=int, help="Bytes in the whole IP packet, which is then not to be fragmented."
-)
+@click.option("-s", "--size", type=int, help="Bytes in the whole IP packet, which is then not to be fragmented.")
 @common.namespace_option
 @common.output_option()
 @common.lab_option
@@ -61,9 +55,7 @@ def trace_command(source: str, destination: str, namespace: str, output: str | N
                 ([one[f] for f in ("where", "device", "step", "text")] for one in report["steps"]),
             )
         if report["verdict"] == "allowed":
-            click.echo(
-                click.style("delivered", fg="green") + f": {report['explanation'] or 'the answer came back'}"
-            )
+            click.echo(click.style("delivered", fg="green") + f": {report['explanation'] or 'the answer came back'}")
         elif report["verdict"] == "dropped":
             click.echo(
                 f"{click.style('dropped', fg='red')} at {_place(report)}: {report['reason']}\n  {report['explanation']}"
@@ -83,9 +75,7 @@ def trace_command(source: str, destination: str, namespace: str, output: str | N
 @common.lab_option
 def mtu_command(source: str, destination: str, namespace: str, output: str | None, **fields: Any) -> None:
     """Find the path MTU with real probes, and say whether there is a black hole."""
-    report = common.selected_lab().call(
-        "path_mtu", check=_check(source, destination, **fields), namespace=namespace
-    )
+    report = common.selected_lab().call("path_mtu", check=_check(source, destination, **fields), namespace=namespace)
     if output:
         common.print_json(report)
     else:
@@ -130,11 +120,7 @@ def _mtu_findings(report: dict[str, Any]) -> Iterator[str]:
 @click.argument("target")
 @click.option("-d", "--device", default="eth0", show_default=True, help="The device to listen on, or `any`.")
 @click.option(
-    "-w",
-    "--write",
-    "file",
-    type=click.File("wb", lazy=True),
-    help="Write a pcap file; - for standard output.",
+    "-w", "--write", "file", type=click.File("wb", lazy=True), help="Write a pcap file; - for standard output."
 )
 @click.option("-c", "--count", type=click.IntRange(min=1), help="Stop after this many packets.")
 @click.option(
@@ -183,12 +169,11 @@ def capture_command(
                     )
                 else:
                     click.echo(
-                        f"{datetime.fromtimestamp(frame.time / 1e9):%H:%M:%S.%f} {frame.device} {way:3} {dissect.text(frame.data)}"
+                        f"{datetime.fromtimestamp(frame.time / 1e9):%H:%M:%S.%f} {frame.device} {way:3} "
+                        f"{dissect.text(frame.data)}"
                     )
                 seen += 1
         except SystemExit:
             pass  # Ctrl-C is how a capture ends
         missed = capture.missed(tap)
-        click.echo(
-            f"{common.count(seen, 'packet')} captured" + (f", {missed:,} missed" if missed else ""), err=True
-        )
+        click.echo(f"{common.count(seen, 'packet')} captured" + (f", {missed:,} missed" if missed else ""), err=True)

@@ -23,7 +23,5 @@ def exec_command(target: str, command: tuple[str, ...], namespace: str) -> None:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)  # Python ignores them, and the command would inherit that
     error = door.become(place, list(command))
-    click.echo(
-        f"error: {command[0]}: {error.strerror}; a pod has this machine's programs, not its image's", err=True
-    )
+    click.echo(f"error: {command[0]}: {error.strerror}; a pod has this machine's programs, not its image's", err=True)
     sys.exit(127 if isinstance(error, FileNotFoundError) else 126)

@@ -16,10 +16,7 @@ def fault_command() -> None:
 
 def _block(_: click.Context, __: click.Parameter, text: str | None) -> dict[str, Any] | None:
     parts = (text or "").upper().replace(":", "/").split("/")
-    numbers, words = (
-        [part for part in parts if part.isdecimal()],
-        [part for part in parts if not part.isdecimal()],
-    )
+    numbers, words = ([part for part in parts if part.isdecimal()], [part for part in parts if not part.isdecimal()])
     if text is not None and (len(numbers) > 1 or len(words) != 1):
         raise click.BadParameter(f"{text!r} is not a port and protocol such as 8472/UDP, or a protocol alone")
     return None if text is None else {"protocol": words[0], **({"port": int(numbers[0])} if numbers else {})}
@@ -30,12 +27,7 @@ def _block(_: click.Context, __: click.Parameter, text: str | None) -> dict[str,
 @click.argument("target")
 @click.option("--mtu", type=int, help="The link silently drops larger IP packets. The router sends ICMP.")
 @click.option(
-    "--drop-icmp",
-    "--dropICMP",
-    "dropICMP",
-    is_flag=True,
-    default=None,
-    help='Filter "fragmentation needed" errors.',
+    "--drop-icmp", "--dropICMP", "dropICMP", is_flag=True, default=None, help='Filter "fragmentation needed" errors.'
 )
 @click.option("--block", callback=_block, metavar="PORT/PROTOCOL", help="Filter this, such as 8472/UDP.")
 @click.option("--loss", metavar="PERCENT", help="Lose this share of packets each way, such as 5%.")
@@ -77,7 +69,5 @@ def ls(output: str | None) -> None:
 @common.lab_option
 def rm(names: tuple[str, ...], timeout: float, output: str | None) -> None:
     """Remove faults, and the path MTUs that were learned from them."""
-    answer = common.selected_lab().call(
-        "delete", objects=[kinds.FAULT.new(name) for name in names], timeout=timeout
-    )
+    answer = common.selected_lab().call("delete", objects=[kinds.FAULT.new(name) for name in names], timeout=timeout)
     changes.report([(kind, "", name, "deleted") for kind, _, name in answer["deleted"]], answer, output)

@@ -59,9 +59,7 @@ def _moment(_: click.Context, __: click.Parameter, text: str | None) -> int | No
     if text is None:
         return None
     try:
-        seconds = (
-            datetime.fromisoformat(text).timestamp() if "-" in text else time.time() - common.seconds(text)
-        )
+        seconds = datetime.fromisoformat(text).timestamp() if "-" in text else time.time() - common.seconds(text)
     except ValueError:
         raise click.BadParameter(
             f"{text!r} is neither a time ago, such as 5m, nor a date such as 2026-03-04T09:15:00Z"
@@ -70,9 +68,7 @@ def _moment(_: click.Context, __: click.Parameter, text: str | None) -> int | No
 
 
 @click.command("observe", cls=_Observe)
-@click.option(
-    "--last", type=click.IntRange(min=0), help="The latest N flows. [default: 20, or 0 with --follow]"
-)
+@click.option("--last", type=click.IntRange(min=0), help="The latest N flows. [default: 20, or 0 with --follow]")
 @click.option("--first", type=click.IntRange(min=0), help="The earliest N flows that are kept.")
 @click.option("--all", "everything", is_flag=True, help="Every flow that is kept.")
 @click.option("--since", callback=_moment, help="A time ago, such as 5m, or a date and time.")
@@ -116,9 +112,7 @@ def observe_command(
             counts = reply.get("answer", reply)
             if (now := counts["lost"] + counts.get("skipped", 0)) > missed:
                 common.warn(
-                    [
-                        f"{common.count(now - missed, 'flow')} came faster than they could be read, and were lost"
-                    ]
+                    [f"{common.count(now - missed, 'flow')} came faster than they could be read, and were lost"]
                 )
                 missed = now
         elif output == "table":

@@ -30,7 +30,7 @@ class Style:
     def _end(self, record: Record, end: str) -> str:
         flow = record["flow"]
         name = flow["IP"][end] if self.numeric else record["netlab"]["from" if end == "source" else "to"]
-        port = next(iter(flow["l4"].values()), {}).get(f"{end}_port")
+        port = next((fields.get(f"{end}_port") for fields in flow["l4"].values()), None)
         return f"{name}:{port}" if port else str(name)
 
     def _type(self, flow: Record) -> str:
@@ -40,9 +40,7 @@ class Style:
             return _DROP_TEXTS.get(reason) or str(reason).replace("_", " ").capitalize()
         if kind == 5:
             return f"policy-verdict:{_MATCHES[flow.get('policy_match_type', 0)]} {flow['traffic_direction']}"
-        return (
-            "post-xlate-fwd" if kind == 7 else str(flow["trace_observation_point"]).lower().replace("_", "-")
-        )
+        return "post-xlate-fwd" if kind == 7 else str(flow["trace_observation_point"]).lower().replace("_", "-")
 
     def _verdict(self, flow: Record) -> str:
         word = flow["verdict"]
@@ -66,10 +64,7 @@ class Style:
     def compact(self, record: Record) -> str:
         flow = record["flow"]
         stamp, source, destination, kind, verdict, summary = self.cells(record)
-        ends = [
-            f"{source} ({_identity(flow['source'])})",
-            f"{destination} ({_identity(flow['destination'])})",
-        ]
+        ends = [f"{source} ({_identity(flow['source'])})", f"{destination} ({_identity(flow['destination'])})"]
         arrow = {None: "<>", True: "<-", False: "->"}[flow.get("is_reply")]
         if arrow == "<-":
             ends.reverse()
@@ -86,9 +81,7 @@ class Style:
 
 
 def _identity(endpoint: Record) -> str:
-    reserved = [
-        label for label in endpoint["labels"] if label.startswith("reserved:") and endpoint["identity"] < 256
-    ]
+    reserved = [label for label in endpoint["labels"] if label.startswith("reserved:") and endpoint["identity"] < 256]
     return str(reserved[0].removeprefix("reserved:")) if reserved else f"ID:{endpoint['identity']}"
 
 

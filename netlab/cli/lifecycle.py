@@ -48,14 +48,8 @@ def up_command(
     from netlab.lab import startup
 
     manifests = loading.load(paths + files, namespace, ignore_unsupported=ignore_unsupported)
-    stopped = (
-        []
-        if paths or files or common.lab_name()
-        else [lab.name for lab in state.labs() if not lab.is_running()]
-    )
-    lab = state.LabFolder(
-        common.lab_name() or (stopped[0] if len(stopped) == 1 else startup.name_for(manifests))
-    )
+    stopped = [] if paths or files or common.lab_name() else [lab.name for lab in state.labs() if not lab.is_running()]
+    lab = state.LabFolder(common.lab_name() or (stopped[0] if len(stopped) == 1 else startup.name_for(manifests)))
     with common.progress() as show:
         show(f"starting lab {lab.name} from {count(len(manifests.documents), 'object')}")
         answer = startup.up(lab, manifests, timeout, show)
@@ -63,12 +57,11 @@ def up_command(
     took = time.monotonic() - start
     if output:
         warnings = manifests.warnings + answer["warnings"]
-        common.print_json(
-            {"name": lab.name, "resumed": answer["resumed"], **answer["summary"], "warnings": warnings}
-        )
+        common.print_json({"name": lab.name, "resumed": answer["resumed"], **answer["summary"], "warnings": warnings})
     else:
         click.echo(
-            f"lab {lab.name} is {'back' if answer['resumed'] else 'up'} in {took:.1f} s: {summary_text(answer['summary'])}"
+            f"lab {lab.name} is {'back' if answer['resumed'] else 'up'} in {took:.1f} s: "
+            f"{summary_text(answer['summary'])}"
         )
 
 
@@ -92,8 +85,7 @@ def down_command(name: str | None, output: str | None) -> None:
         click.echo(f"lab {lab.name} is down")
     else:
         click.echo(
-            f"there is no lab{f' {name}' if name else ''}" + (f", only {', '.join(known)}" if known else ""),
-            err=True,
+            f"there is no lab{f' {name}' if name else ''}" + (f", only {', '.join(known)}" if known else ""), err=True
         )
 
 
@@ -103,11 +95,7 @@ def _status(lab: state.LabFolder) -> dict[str, Any]:
     except NetlabError:
         if lab.is_running():
             return {"name": lab.name, "state": "starting", "pid": None}
-        return {
-            "name": lab.name,
-            "state": "daemon stopped" if lab.built_by.exists() else "stopped",
-            "pid": None,
-        }
+        return {"name": lab.name, "state": "daemon stopped" if lab.built_by.exists() else "stopped", "pid": None}
 
 
 @click.command("ls")
@@ -120,8 +108,7 @@ def ls_command(output: str | None) -> None:
     elif found:
         fields = ("name", "state", "backend", "nodes", "pods", "pid")
         common.print_table(
-            [field.upper() for field in fields],
-            ([lab.get(field) or "-" for field in fields] for lab in found),
+            [field.upper() for field in fields], ([lab.get(field) or "-" for field in fields] for lab in found)
         )
     else:
         click.echo("no labs", err=True)
@@ -136,19 +123,13 @@ def status_command(output: str | None) -> None:
     if output:
         common.print_json(status)
     elif status["state"] != "running":
-        advice = (
-            "" if status["state"] == "starting" else f"; resume it with: netlab --lab {status['name']} up"
-        )
+        advice = "" if status["state"] == "starting" else f"; resume it with: netlab --lab {status['name']} up"
         click.echo(f"lab {status['name']}: {status['state']}{advice}")
     else:
         flows = status["flows"]
         click.echo(f"lab {status['name']}: {summary_text(status)}")
-        click.echo(
-            f"policy: {status['policy']}; Services: {status['service_mode']}; daemon: pid {status['pid']}"
-        )
-        click.echo(
-            f"flows: {flows['seen']:,} seen, {flows['evicted']:,} no longer kept, {flows['lost']:,} lost"
-        )
+        click.echo(f"policy: {status['policy']}; Services: {status['service_mode']}; daemon: pid {status['pid']}")
+        click.echo(f"flows: {flows['seen']:,} seen, {flows['evicted']:,} no longer kept, {flows['lost']:,} lost")
         common.warn(status["warnings"])
 
 
@@ -163,11 +144,7 @@ def doctor_command(output: str | None) -> None:
         findings.append(finding)
         if not output:
             word, colour = (
-                ("ok", "green")
-                if finding.ok
-                else ("MISSING", "red")
-                if finding.required
-                else ("absent", "yellow")
+                ("ok", "green") if finding.ok else ("MISSING", "red") if finding.required else ("absent", "yellow")
             )
             click.echo(
                 f"{click.style(word.ljust(8), fg=colour)}{finding.name}{': ' * bool(finding.detail)}{finding.detail}"

@@ -18,21 +18,16 @@ def print_objects(
     labels: bool = False,
     headings: bool = True,
 ) -> None:
-    chosen: dict[str, columns.Column] = (
-        {"NAMESPACE": core.namespace} if namespaces and kind.namespaced else {}
-    )
+    chosen: dict[str, columns.Column] = {"NAMESPACE": core.namespace} if namespaces and kind.namespaced else {}
     chosen["NAME"] = (lambda obj: naming.reference(kind.name, core.name(obj))) if prefix else core.name
     chosen |= {
-        name.lstrip("+"): column
-        for name, column in columns.COLUMNS.get(kind, {}).items()
-        if wide or name[0] != "+"
+        name.lstrip("+"): column for name, column in columns.COLUMNS.get(kind, {}).items() if wide or name[0] != "+"
     }
     chosen.setdefault("AGE", columns.age)
     if labels:
         chosen["LABELS"] = lambda obj: columns.labels(core.labels(obj))
     rows = (
-        [cell if (cell := column(obj)) not in (None, "") else "<none>" for column in chosen.values()]
-        for obj in objects
+        [cell if (cell := column(obj)) not in (None, "") else "<none>" for column in chosen.values()] for obj in objects
     )
     common.print_table(list(chosen) if headings else [], rows)
 
@@ -65,11 +60,7 @@ def get_command(
             lab.call("get", kind=kind.name, namespace=scope, names=names, selector=selector)
         )
     items = [obj for objects in found.values() for obj in objects]
-    document = (
-        items[0]
-        if len(asked) == len(asked[0][2]) == 1
-        else {"apiVersion": "v1", "kind": "List", "items": items}
-    )
+    document = items[0] if len(asked) == len(asked[0][2]) == 1 else {"apiVersion": "v1", "kind": "List", "items": items}
     if output == "json":
         common.print_json(document)
     elif output == "yaml":

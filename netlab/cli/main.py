@@ -38,12 +38,8 @@ class _Commands(click.Group):
         return command
 
 
-@click.group(
-    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
-)
-@click.option(
-    "--lab", envvar="NETLAB_LAB", metavar="NAME", help="The lab, if there are several. Also NETLAB_LAB."
-)
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.option("--lab", envvar="NETLAB_LAB", metavar="NAME", help="The lab, if there are several. Also NETLAB_LAB.")
 @click.version_option(netlab.__version__, prog_name="netlab")
 @click.pass_context
 def cli(context: click.Context, lab: str | None) -> None:

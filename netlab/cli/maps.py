@@ -42,8 +42,7 @@ _view(
     "Each identity's policy entries, and the rule that each came from.",
     "IDENTITY PODS DIRECTION ACTION PEER PROTOCOL PORT RULE",
     lambda row: [
-        row[field]
-        for field in ("identity", "pods", "direction", "action", "peer", "protocol", "port", "rule")
+        row[field] for field in ("identity", "pods", "direction", "action", "peer", "protocol", "port", "rule")
     ],
 )
 _view(

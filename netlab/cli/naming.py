@@ -4,15 +4,7 @@ from netlab.errors import NetlabError
 from netlab.objects import kinds
 from netlab.objects.kinds import Kind
 
-_ALL = (
-    kinds.POD,
-    kinds.SERVICE,
-    kinds.DAEMON_SET,
-    kinds.DEPLOYMENT,
-    kinds.REPLICA_SET,
-    kinds.STATEFUL_SET,
-    kinds.JOB,
-)
+_ALL = (kinds.POD, kinds.SERVICE, kinds.DAEMON_SET, kinds.DEPLOYMENT, kinds.REPLICA_SET, kinds.STATEFUL_SET, kinds.JOB)
 
 
 def parse(words: tuple[str, ...], namespace: str) -> list[tuple[Kind, str, list[str]]]:

@@ -15,9 +15,7 @@ _BAR = 30
 @click.command("ping")
 @click.argument("source", metavar="FROM")
 @click.argument("destination", metavar="TO")
-@click.option(
-    "-c", "--count", type=click.IntRange(1, 100_000), default=3, show_default=True, help="How many to send."
-)
+@click.option("-c", "--count", type=click.IntRange(1, 100_000), default=3, show_default=True, help="How many to send.")
 @click.option(
     "-s", "--size", type=click.IntRange(0, 65507), help="Bytes of data, as in ping -s. The packet is 28 more."
 )
@@ -61,11 +59,16 @@ def ping_command(
         common.print_json(report)
     else:
         common.print_drops(report["drops"])
+        if report["not_sent"]:
+            click.echo(f"not sent: {report['not_sent']}")
     sys.exit(0 if report["received"] else 1)
 
 
 def _mtus(_: click.Context, __: click.Parameter, text: str | None) -> list[int]:
-    return [click.IntRange(68, 65535).convert(part, None, None) for part in text.split(",")] if text else []
+    parts = [part.strip() for part in text.split(",")] if text else []
+    if not all(part.isdecimal() and len(part) < 6 and 68 <= int(part) <= 65535 for part in parts):
+        raise click.BadParameter(f"{text!r} is not a list of MTUs such as 1200,1450,1500")
+    return list(map(int, parts))
 
 
 def _rate(report: dict[str, Any]) -> str:
@@ -79,19 +82,10 @@ def _rate(report: dict[str, Any]) -> str:
 @click.argument("source", metavar="FROM")
 @click.argument("destination", metavar="TO")
 @click.option(
-    "-t",
-    "--time",
-    "seconds",
-    type=click.IntRange(1, 3600),
-    default=3,
-    show_default=True,
-    help="Seconds to send for.",
+    "-t", "--time", "seconds", type=click.IntRange(1, 3600), default=3, show_default=True, help="Seconds to send for."
 )
 @click.option(
-    "-p",
-    "--port",
-    type=click.IntRange(1, 65535),
-    help="Use this port, such as one that policy allows. [default: 5201]",
+    "-p", "--port", type=click.IntRange(1, 65535), help="Use this port, such as one that policy allows. [default: 5201]"
 )
 @click.option("-u", "--udp", is_flag=True, help="Send UDP, not TCP.")
 @click.option("-b", "--bitrate", metavar="RATE", help="Send no faster than this, such as 100M.")
@@ -103,13 +97,7 @@ def _rate(report: dict[str, Any]) -> str:
 @common.output_option()
 @common.lab_option
 def iperf_command(
-    source: str,
-    destination: str,
-    mtus: list[int],
-    namespace: str,
-    timeout: float,
-    output: str | None,
-    **options: Any,
+    source: str, destination: str, mtus: list[int], namespace: str, timeout: float, output: str | None, **options: Any
 ) -> None:
     """Measure throughput with iperf3, and explain a stall."""
     door = Door(common.selected_lab())

@@ -11,12 +11,8 @@ from netlab.objects.core import Obj
 def _new_replica_set(deployment: Obj) -> Obj:
     spec = deployment["spec"]
     digest = template_hash(deployment)
-    template = core.with_metadata(
-        spec["template"], labels=core.labels(spec["template"]) | {HASH_LABEL: digest}
-    )
-    selector = spec["selector"] | {
-        "matchLabels": spec["selector"].get("matchLabels", {}) | {HASH_LABEL: digest}
-    }
+    template = core.with_metadata(spec["template"], labels=core.labels(spec["template"]) | {HASH_LABEL: digest})
+    selector = spec["selector"] | {"matchLabels": spec["selector"].get("matchLabels", {}) | {HASH_LABEL: digest}}
     return kinds.REPLICA_SET.new(
         f"{core.name(deployment)[:242]}-{digest}",
         core.namespace(deployment),

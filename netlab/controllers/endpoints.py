@@ -19,9 +19,7 @@ class EndpointSlices:
         self._owned = component.informer(kinds.ENDPOINT_SLICE).index(owner_uids)
         self._queue = component.queue(self._reconcile)
         self._services.on_either(lambda service: self._queue.add(core.key(service)))
-        component.informer(kinds.ENDPOINT_SLICE).on_either(
-            lambda one: self._queue.add(services.served_by(one))
-        )
+        component.informer(kinds.ENDPOINT_SLICE).on_either(lambda one: self._queue.add(services.served_by(one)))
         component.informer(kinds.POD).on_either(self._pod_changed)
 
     def _pod_changed(self, pod: Obj) -> None:
@@ -84,10 +82,5 @@ def _endpoint(service: Obj, pod: Obj) -> Obj:
         },
         **({"hostname": spec["hostname"]} if named else {}),
         "nodeName": pods.node(pod),
-        "targetRef": {
-            "kind": "Pod",
-            "namespace": core.namespace(pod),
-            "name": core.name(pod),
-            "uid": core.uid(pod),
-        },
+        "targetRef": {"kind": "Pod", "namespace": core.namespace(pod), "name": core.name(pod), "uid": core.uid(pod)},
     }

@@ -18,9 +18,7 @@ class Orphans:
             component.informer(kind).on_change(self._changed)
 
     def _changed(self, old: Obj | None, new: Obj | None) -> None:
-        suspects = (
-            [new] if new and owner_uids(new) and (not old or owner_uids(old) != owner_uids(new)) else []
-        )
+        suspects = [new] if new and owner_uids(new) and (not old or owner_uids(old) != owner_uids(new)) else []
         if old and (not new or core.uid(new) != core.uid(old)):
             suspects += [child for index in self._owned for child in index[core.uid(old)]]
         for obj in suspects:
@@ -57,10 +55,7 @@ class Namespaces:
         # Pods go first: they must not outlive the policies that protect them.
         for group in ([kinds.POD], _NAMESPACED):
             left = [
-                obj
-                for kind in group
-                for obj in self._component.informer(kind).all()
-                if core.namespace(obj) == name
+                obj for kind in group for obj in self._component.informer(kind).all() if core.namespace(obj) == name
             ]
             for obj in left:
                 await self._component.delete(obj)

@@ -16,18 +16,14 @@ def _tolerates(toleration: Obj, taint: Obj) -> bool:
         return False
     if toleration.get("operator") == "Exists":
         return toleration.get("key") in (None, "", taint["key"])
-    return bool(
-        (toleration.get("key"), toleration.get("value", "")) == (taint["key"], taint.get("value", ""))
-    )
+    return bool((toleration.get("key"), toleration.get("value", "")) == (taint["key"], taint.get("value", "")))
 
 
 def suits(spec: Obj, node: Obj) -> bool:
     """By nodeSelector and required node affinity."""
     if not spec.get("nodeSelector", {}).items() <= core.labels(node).items():
         return False
-    required = (
-        spec.get("affinity", {}).get("nodeAffinity", {}).get("requiredDuringSchedulingIgnoredDuringExecution")
-    )
+    required = spec.get("affinity", {}).get("nodeAffinity", {}).get("requiredDuringSchedulingIgnoredDuringExecution")
     return required is None or any(matches_term(term, node) for term in required.get("nodeSelectorTerms", ()))
 
 
@@ -38,11 +34,7 @@ def matches_term(term: Obj, node: Obj) -> bool:
 
 
 def _holds(expression: Obj, labels: dict[str, str]) -> bool:
-    key, operator, values = (
-        expression.get("key", ""),
-        expression.get("operator", ""),
-        expression.get("values", []),
-    )
+    key, operator, values = (expression.get("key", ""), expression.get("operator", ""), expression.get("values", []))
     if operator not in ("Gt", "Lt"):
         return selectors.Requirement(key, operator, frozenset(values)).matches(labels)
     try:

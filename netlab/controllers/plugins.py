@@ -41,9 +41,7 @@ class Demand:
 
 def _request(container: Obj, name: str) -> int:
     resources = container.get("resources", {})
-    return quantity.millis(
-        resources.get("requests", {}).get(name, resources.get("limits", {}).get(name)) or 0
-    )
+    return quantity.millis(resources.get("requests", {}).get(name, resources.get("limits", {}).get(name)) or 0)
 
 
 @dataclass
@@ -67,9 +65,7 @@ class Load:
 class Candidate:
     def __init__(self, node: Obj, load: Load) -> None:
         self.node, self.load = node, load
-        self.allocatable = {
-            name: quantity.millis(amount) for name, amount in node["status"]["allocatable"].items()
-        }
+        self.allocatable = {name: quantity.millis(amount) for name, amount in node["status"]["allocatable"].items()}
 
 
 def _taints(pod: Demand, on: Candidate) -> Iterable[str]:
@@ -116,10 +112,7 @@ def _least_allocated(pod: Demand, among: list[Candidate]) -> list[float]:
     return [
         100
         - 50
-        * sum(
-            (one.load.requested[name] + pod.requests[name]) / (one.allocatable[name] or 1)
-            for name in _RESOURCES
-        )
+        * sum((one.load.requested[name] + pod.requests[name]) / (one.allocatable[name] or 1) for name in _RESOURCES)
         for one in among
     ]
 

@@ -18,15 +18,13 @@ async def _keep(component: Component, owner: Obj, children: list[Obj], wanted: i
 
 def _least_needed_first(children: list[Obj]) -> list[Obj]:
     """Unplaced, then unready, then those that share a node, then the newest."""
-    oldest_first = sorted(
-        children, key=lambda pod: (pod["metadata"]["creationTimestamp"], pods.endpoint(pod))
-    )
+    oldest_first = sorted(children, key=lambda pod: (pod["metadata"]["creationTimestamp"], pods.endpoint(pod)))
     crowd: Counter[str] = Counter()
     ranks = {}
-    for pod in oldest_first:
+    for age, pod in enumerate(oldest_first):
         crowd[pods.node(pod)] += 1
-        ranks[core.name(pod)] = bool(pods.node(pod)), pods.is_ready(pod), -crowd[pods.node(pod)]
-    return sorted(reversed(oldest_first), key=lambda pod: ranks[core.name(pod)])
+        ranks[core.name(pod)] = bool(pods.node(pod)), pods.is_ready(pod), -crowd[pods.node(pod)], -age
+    return sorted(children, key=lambda pod: ranks[core.name(pod)])
 
 
 class ReplicaSets(Owner):

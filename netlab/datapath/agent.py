@@ -73,10 +73,7 @@ class PolicyAgent:
         policies = [] if lab.policy == "none" else self._catalog.policies()
         if self._in_force is None:
             self._resume()
-        if (
-            selected := {key for one in policies for key in one.label_keys if is_incidental(key)}
-            - self._selected
-        ):
+        if selected := {key for one in policies for key in one.label_keys if is_incidental(key)} - self._selected:
             self._selected |= selected
             self._dirty.update(self._members)
         # Taken now, since informers run whenever this awaits.
@@ -90,17 +87,11 @@ class PolicyAgent:
 
     def _resume(self) -> None:
         self._identities.adopt_stored()
-        self._selected = {
-            key for identity in self._identities.pods for key in identity.labels if is_incidental(key)
-        }
-        self._departed |= {index.number for index in self._endpoints.held} - set(
-            map(pods.endpoint, self._pods.all())
-        )
+        self._selected = {key for identity in self._identities.pods for key in identity.labels if is_incidental(key)}
+        self._departed |= {index.number for index in self._endpoints.held} - set(map(pods.endpoint, self._pods.all()))
         self._outside = {prefix: peer for prefix, peer in self._ipcache.held.items() if not peer.endpoint}
 
-    async def _converge(
-        self, lab: topology.Topology, policies: list[Policy], changed: dict[Key, Obj | None]
-    ) -> None:
+    async def _converge(self, lab: topology.Topology, policies: list[Policy], changed: dict[Key, Obj | None]) -> None:
         self._remove_departed()
         for key, pod in changed.items():
             self._classify(key, pod)
@@ -110,15 +101,11 @@ class PolicyAgent:
             for network in policy.networks
             if network != EVERYWHERE and not network.subnet_of(lab.pod_network)
         }
-        await self._identities.add(
-            (self._members[key] for key in sorted(changed) if key in self._members), networks
-        )
+        await self._identities.add((self._members[key] for key in sorted(changed) if key in self._members), networks)
         wired = [pod for key, pod in changed.items() if pod and key in self._members and pods.endpoint(pod)]
         outside = self._outside_addresses(lab, networks)
 
-        self._policy.install(
-            policies if self._in_force is None else self._in_force, self._identities.universe()
-        )
+        self._policy.install(policies if self._in_force is None else self._in_force, self._identities.universe())
         for prefix, peer in outside.items():
             self._ipcache.put(prefix, peer)
         self._outside |= outside
@@ -149,9 +136,7 @@ class PolicyAgent:
         found[_prefix(lab.pod_network)] = layout.Peer(Reserved.UNMANAGED)
         for node in lab.nodes.values():
             for address in node.addresses:
-                found[layout.Prefix(32, socket.inet_aton(address))] = layout.Peer(
-                    Reserved.REMOTE_NODE, 0, node.index
-                )
+                found[layout.Prefix(32, socket.inet_aton(address))] = layout.Peer(Reserved.REMOTE_NODE, 0, node.index)
         return found
 
     def _admit(self, pod: Obj) -> None:

@@ -15,9 +15,7 @@ from netlab.policy.identity import CIDR_NUMBERS, POD_NUMBERS, Identity
 def _unused(numbers: range, used: Collection[int]) -> Iterator[int]:
     """Onwards from the highest in use, so that a number is not soon reused for something else."""
     start = max(used, default=numbers.start - 1) + 1
-    return (
-        n for n in itertools.chain(range(start, numbers.stop), range(numbers.start, start)) if n not in used
-    )
+    return (n for n in itertools.chain(range(start, numbers.stop), range(numbers.start, start)) if n not in used)
 
 
 class Identities:

@@ -22,9 +22,7 @@ class Table(Generic[K, V]):
         self._value_of: Callable[..., V] = value
         self._key, self._value = layout.FORMATS[key], layout.FORMATS[value]
         if (self._key.size, self._value.size) != (self.map.key_size, self.map.value_size):
-            raise NetlabError(
-                f"map {self.name} was made by another version of netlab; resume with `netlab up`"
-            )
+            raise NetlabError(f"map {self.name} was made by another version of netlab; resume with `netlab up`")
 
     def get(self, key: K) -> V | None:
         value = self.map.get(self._key.pack(*key))

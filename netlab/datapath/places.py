@@ -24,9 +24,7 @@ class PlaceAgent:
         if before != after and (cookie := self._cookies.pop(topology.pod_namespace(before), None)):
             self._places.delete(cookie)
         if before != after and after:
-            self._add(
-                topology.pod_namespace(after), layout.Place(after // topology.ENDPOINTS_PER_NODE, after)
-            )
+            self._add(topology.pod_namespace(after), layout.Place(after // topology.ENDPOINTS_PER_NODE, after))
 
     def _add(self, name: str, place: layout.Place) -> None:
         if self._namespaces.exists(name):

@@ -27,9 +27,7 @@ class PolicyMaps:
         self._sets: dict[RuleSet, _Written] = {}
         # What an earlier daemon wrote stays in force until it has been replaced.
         self._retired = list(maps.policy.read())
-        used = [key.set for key in self._retired] + [
-            number for sets in self._subjects.held.values() for number in sets
-        ]
+        used = [key.set for key in self._retired] + [number for sets in self._subjects.held.values() for number in sets]
         self._numbers = itertools.count(max(used, default=0) + 1)
         self._installed: tuple[list[Policy], Universe] | None = None
 

@@ -26,9 +26,7 @@ class ServiceAgent:
         self._services = component.informer(kinds.SERVICE)
         self._slices = component.informer(kinds.ENDPOINT_SLICE).index(services.slice_terms)
         self._services.on_either(lambda service: self._dirty.add(core.key(service)))
-        component.informer(kinds.ENDPOINT_SLICE).on_either(
-            lambda one: self._dirty.add(services.served_by(one))
-        )
+        component.informer(kinds.ENDPOINT_SLICE).on_either(lambda one: self._dirty.add(services.served_by(one)))
         component.trigger(self._sync, kinds.SERVICE, kinds.ENDPOINT_SLICE)
 
     async def _sync(self) -> None:
@@ -51,8 +49,7 @@ class ServiceAgent:
         address, slices = services.cluster_ip(service), self._slices[core.key(service)]
         return {
             layout.Frontend(socket.inet_aton(address), port["port"], PROTOCOLS[port["protocol"]]): [
-                layout.Backend(socket.inet_aton(one.address), one.port)
-                for one in services.backends(port, slices)
+                layout.Backend(socket.inet_aton(one.address), one.port) for one in services.backends(port, slices)
             ]
             for port in service["spec"]["ports"]
             if address
@@ -69,10 +66,7 @@ class ServiceAgent:
             self._owners[frontend] = key
             self._owned.setdefault(key, []).append(frontend)
             old = self._slots(frontend)
-            if (
-                frontend not in self._frontends.held
-                or [self._backends.held[slot] for slot in old] != backends
-            ):
+            if frontend not in self._frontends.held or [self._backends.held[slot] for slot in old] != backends:
                 number = next(self._lists)
                 for position, backend in enumerate(backends):
                     self._backends.put(layout.Slot(number, position), backend)

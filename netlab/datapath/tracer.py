@@ -23,23 +23,14 @@ HOUSEKEEPING = re.compile(
 def reasons() -> dict[int, str]:
     with Btf() as kernel:
         return {
-            number: name.removeprefix("SKB_DROP_REASON_")
-            for name, number in kernel.enum("skb_drop_reason").items()
+            number: name.removeprefix("SKB_DROP_REASON_") for name, number in kernel.enum("skb_drop_reason").items()
         }
 
 
 def definitions() -> str:
     with Btf() as kernel:
         offsets = {name: kernel.offsets(name) for name in FIELDS}
-    lines = [
-        f"AT_{name}_{field} {offsets[name][field]}" for name, fields in FIELDS.items() for field in fields
-    ]
-    lines += [
-        f"REASON_{name} {number}"
-        for number, name in reasons().items()
-        if name in ("NO_SOCKET", "NOT_SPECIFIED")
-    ]
-    quiet = " || ".join(
-        f"(r) == {number}" for number, name in reasons().items() if HOUSEKEEPING.fullmatch(name)
-    )
+    lines = [f"AT_{name}_{field} {offsets[name][field]}" for name, fields in FIELDS.items() for field in fields]
+    lines += [f"REASON_{name} {number}" for number, name in reasons().items() if name in ("NO_SOCKET", "NOT_SPECIFIED")]
+    quiet = " || ".join(f"(r) == {number}" for number, name in reasons().items() if HOUSEKEEPING.fullmatch(name))
     return "".join(f"#define {line}\n" for line in [*lines, f"IS_HOUSEKEEPING(r) ({quiet})"])

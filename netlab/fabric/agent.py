@@ -65,9 +65,7 @@ class FabricAgent:
             if fault["spec"]["target"] in lab.namespaces:
                 specs[fault["spec"]["target"]].append(fault["spec"])
         # Noted before the kernel is touched, so that a daemon killed halfway knows what to undo.
-        suspects = (
-            set(core.status(self._topology_object()).get(_DAMAGED, ())) & lab.namespaces.keys() | specs.keys()
-        )
+        suspects = set(core.status(self._topology_object()).get(_DAMAGED, ())) & lab.namespaces.keys() | specs.keys()
         await self._note(suspects)
 
         cables = on_cables(lab, {target: specs.get(target, []) for target in suspects})
@@ -80,13 +78,11 @@ class FabricAgent:
                 for host in lab.hosts.values():
                     if host.uplink == cable and not damage.down:
                         self._wiring.host(host, lab)
-        for target, damage in targets.items():
-            if self._targets.get(target) != damage:
-                await self._saboteur.firewall(lab.namespaces[target], damage)
+        for target in targets:
+            if self._targets.get(target) != targets[target]:
+                await self._saboteur.firewall(lab.namespaces[target], targets[target])
         if ROUTER_TARGET in targets and (changed or routes_changed):
-            self._wiring.router_mtu(
-                lab, targets[ROUTER_TARGET].mtu, {cable for cable in cables if cables[cable].down}
-            )
+            self._wiring.router_mtu(lab, targets[ROUTER_TARGET].mtu, {cable for cable in cables if cables[cable].down})
         self._targets = {target: targets[target] for target in specs}
         self._cables = {cable: cables[cable] for target in specs for cable in lab.cables(target)}
         await self._note(set(specs))

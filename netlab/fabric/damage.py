@@ -76,10 +76,7 @@ class Saboteur:
                 link = layout.Link(damage.mtu, round(damage.loss * 0xFFFFFFFF), routers)
                 self._maps.links.put(layout.Index(end.index), link)
                 program = self._maps.program("faulty_link")
-                requests += [
-                    veth.clsact(end.index),
-                    veth.attach(end.index, veth.INGRESS, program, "faulty_link"),
-                ]
+                requests += [veth.clsact(end.index), veth.attach(end.index, veth.INGRESS, program, "faulty_link")]
             elif self._maps.links.get(layout.Index(end.index)):
                 self._maps.links.delete(layout.Index(end.index))
                 requests.append(veth.no_clsact(end.index))
@@ -88,9 +85,7 @@ class Saboteur:
 
     async def _shape(self, end: Device, damage: Damage, mtu: int) -> None:
         async def qdisc(verb: str, *arguments: str) -> None:
-            await tools.run(
-                self._wiring.namespaces, end.namespace, ["tc", "qdisc", verb, "dev", end.name, *arguments]
-            )
+            await tools.run(self._wiring.namespaces, end.namespace, ["tc", "qdisc", verb, "dev", end.name, *arguments])
 
         with suppress(NetlabError):  # there may be none
             await qdisc("del", "root")
@@ -103,15 +98,7 @@ class Saboteur:
             burst = max(2 * (mtu + 14), round(damage.rate / 8 / 250))
             limit = max(10 * burst, round(damage.rate / 8 * _QUEUE_SECONDS))
             await qdisc(
-                "add",
-                *parent,
-                "tbf",
-                "rate",
-                f"{round(damage.rate)}bit",
-                "burst",
-                str(burst),
-                "limit",
-                str(limit),
+                "add", *parent, "tbf", "rate", f"{round(damage.rate)}bit", "burst", str(burst), "limit", str(limit)
             )
 
     async def firewall(self, namespace: str, damage: Damage) -> None:
@@ -125,7 +112,5 @@ class Saboteur:
             if damage.drop_icmp:
                 rules.append("icmp type destination-unreachable icmp code frag-needed counter drop")
             if rules:
-                chains.append(
-                    "\n".join([f"chain {hook} {{", f"type filter hook {hook} priority -150;", *rules, "}"])
-                )
+                chains.append("\n".join([f"chain {hook} {{", f"type filter hook {hook} priority -150;", *rules, "}"]))
         await nft.replace_table(self._wiring.namespaces, namespace, "ip faults", "\n".join(chains))

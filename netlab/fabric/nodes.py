@@ -34,11 +34,7 @@ def _describe(node: Node) -> Obj:
     return kinds.NODE.new(
         node.name,
         metadata={"labels": labels, "annotations": {_BUILT_FROM: json.dumps(node.spec, sort_keys=True)}},
-        spec={
-            "podCIDR": str(node.subnet),
-            "podCIDRs": [str(node.subnet)],
-            "taints": node.spec.get("taints", []),
-        },
+        spec={"podCIDR": str(node.subnet), "podCIDRs": [str(node.subnet)], "taints": node.spec.get("taints", [])},
         status={"addresses": addresses, "capacity": room, "allocatable": room},
     )
 
@@ -53,8 +49,6 @@ async def register(component: Component, lab: Topology) -> None:
         if not old:
             await component.create(new)
         elif core.annotations(old).get(_BUILT_FROM) != core.annotations(new)[_BUILT_FROM]:
-            changed = core.with_metadata(
-                core.with_annotations(old, core.annotations(new)), labels=core.labels(new)
-            )
+            changed = core.with_metadata(core.with_annotations(old, core.annotations(new)), labels=core.labels(new))
             if stored := await component.update(old, {**changed, "spec": new["spec"]}):
                 await component.update_status(stored, core.with_status(stored, **new["status"]))

@@ -35,20 +35,16 @@ class Wiring:
         with self.namespaces.opened(cable.far.namespace) as fd:
             self.run(cable.near.namespace, [veth.pair(near, far, fd), veth.up(near.index, cable.mtu)])
         plugged = rtnl.link(far.index, mtu=cable.mtu, master=bridge.index if bridge else None)
-        self.run(
-            cable.far.namespace, [plugged, *([rtnl.bridge_entry(far.index, near.mac)] if bridge else [])]
-        )
+        self.run(cable.far.namespace, [plugged, *([rtnl.bridge_entry(far.index, near.mac)] if bridge else [])])
 
     def core(self, segments: Iterable[Segment]) -> None:
-        self.namespaces.ensure(SWITCH)
+        self._machine(SWITCH, forwards=False)
         self._machine(ROUTER, forwards=True)
         for segment in segments:
             bridge = segment.bridge
             self.run(SWITCH, [rtnl.bridge(bridge.name, bridge.index), rtnl.link(bridge.index)])
             self._cable(segment.uplink, bridge)
-            self.run(
-                ROUTER, [rtnl.address(segment.uplink.near.index, segment.gateway, segment.network.prefixlen)]
-            )
+            self.run(ROUTER, [rtnl.address(segment.uplink.near.index, segment.gateway, segment.network.prefixlen)])
 
     def node(self, node: Node) -> None:
         segment, eth0 = node.segment, node.uplink.near.index
@@ -84,8 +80,7 @@ class Wiring:
             ],
         )
         self.run(
-            ROUTER,
-            [veth.neighbour(far.index, host.address, mac(near)), rtnl.route(f"{host.address}/32", far.index)],
+            ROUTER, [veth.neighbour(far.index, host.address, mac(near)), rtnl.route(f"{host.address}/32", far.index)]
         )
 
     def router_mtu(self, lab: Topology, mtu: int, unplugged: set[Cable]) -> None:
@@ -94,9 +89,7 @@ class Wiring:
         requests = [rtnl.route(to, cable.near.index, mtu=min(mtu, cable.mtu) or None) for to, cable in routes]
         for host in lab.hosts.values():
             if host.uplink not in unplugged:
-                requests.append(
-                    rtnl.route(f"{host.address}/32", host.uplink.far.index, mtu=min(mtu, host.mtu) or None)
-                )
+                requests.append(rtnl.route(f"{host.address}/32", host.uplink.far.index, mtu=min(mtu, host.mtu) or None))
         self.run(ROUTER, requests)
 
     def remove(self, name: str) -> None:

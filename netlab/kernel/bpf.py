@@ -64,13 +64,9 @@ def exists(kind: ObjectKind, number: int) -> bool:
     return found and following.value == number
 
 
-def create_map(
-    name: str, kind: int, key: int, value: int, entries: int, flags: int = 0, inner: int = 0
-) -> int:
+def create_map(name: str, kind: int, key: int, value: int, entries: int, flags: int = 0, inner: int = 0) -> int:
     options = _options("6I", 0, 0, 0, 0, inner, flags)
-    return _check(
-        library().bpf_map_create(kind, name.encode(), key, value, entries, options), f"create map {name}"
-    )
+    return _check(library().bpf_map_create(kind, name.encode(), key, value, entries, options), f"create map {name}")
 
 
 def load_program(name: str, kind: int, attach_type: int, code: bytes) -> int:

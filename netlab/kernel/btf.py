@@ -3,6 +3,7 @@
 import ctypes
 import struct
 from contextlib import AbstractContextManager
+from typing import Any
 
 from netlab.errors import NetlabError
 from netlab.kernel import bpf
@@ -29,24 +30,18 @@ class Btf(AbstractContextManager["Btf"]):
             raise NetlabError(f"this kernel has no type {name}; netlab needs Linux 6.1 or later")
         return number
 
-    def _entries(
-        self, number: int, kinds: tuple[int, ...], layout: str
-    ) -> list[tuple[str, *tuple[int, ...]]]:
+    def _entries(self, number: int, kinds: tuple[int, ...], layout: str) -> list[tuple[Any, ...]]:
         address = self._libbpf.btf__type_by_id(self._btf, self._libbpf.btf__resolve_type(self._btf, number))
         info = struct.unpack("=III", ctypes.string_at(address, 12))[1]
         count = info & 0xFFFF if info >> 24 & 0x1F in kinds else 0
         entries = struct.iter_unpack(layout, ctypes.string_at(address + 12, count * struct.calcsize(layout)))
-        return [
-            (self._libbpf.btf__name_by_offset(self._btf, name).decode(), *rest) for name, *rest in entries
-        ]
+        return [(self._libbpf.btf__name_by_offset(self._btf, name).decode(), *rest) for name, *rest in entries]
 
     def _members(self, number: int) -> dict[str, int]:
-        found = {}
+        found: dict[str, int] = {}
         for name, kind, bits in self._entries(number, (_STRUCT, _UNION), "=III"):
             offset = (bits & 0xFFFFFF) // 8
-            found |= (
-                {name: offset} if name else {inner: offset + at for inner, at in self._members(kind).items()}
-            )
+            found |= {name: offset} if name else {inner: offset + at for inner, at in self._members(kind).items()}
         return found
 
     def offsets(self, name: str) -> dict[str, int]:

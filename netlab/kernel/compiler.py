@@ -59,9 +59,7 @@ def amalgamate(files: list[Path]) -> str:
         if path in seen:
             return ""
         seen.add(path)
-        return re.sub(
-            r'(?m)^#include "(.+)"$', lambda found: expand(path.parent / found[1]), path.read_text()
-        )
+        return re.sub(r'(?m)^#include "(.+)"$', lambda found: expand(path.parent / found[1]), path.read_text())
 
     return "\n".join(expand(path) for path in files)
 
@@ -131,9 +129,7 @@ def _compile(source: str) -> Compiled:
     for index in range(lib.bpf_num_functions(module)):
         name = lib.bpf_function_name(module, index).decode()
         code = unit.dump_func(name)
-        loads = [
-            at + 4 for at in range(0, len(code), 8) if code[at : at + 1] == _LOAD_MAP_FD and code[at + 1] >> 4
-        ]
+        loads = [at + 4 for at in range(0, len(code), 8) if code[at : at + 1] == _LOAD_MAP_FD and code[at + 1] >> 4]
         programs[name] = ProgramSpec(
             code=code.hex(), maps=[(at, by_fd[struct.unpack_from("=i", code, at)[0]]) for at in loads]
         )

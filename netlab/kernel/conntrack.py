@@ -32,19 +32,11 @@ def original(namespaces: Namespaces, name: str, reply: Flow) -> Flow | None:
     """The first packet of the connection whose replies look like `reply`."""
     icmp = reply.protocol == socket.IPPROTO_ICMP
     if icmp:
-        ports = (
-            attribute(4, reply.source_port.to_bytes(2))
-            + attribute(5, bytes([_ECHO_REPLY]))
-            + attribute(6, b"\0")
-        )
+        ports = attribute(4, reply.source_port.to_bytes(2)) + attribute(5, bytes([_ECHO_REPLY])) + attribute(6, b"\0")
     else:
         ports = attribute(2, reply.source_port.to_bytes(2)) + attribute(3, reply.destination_port.to_bytes(2))
-    addresses = attribute(1, socket.inet_aton(reply.source)) + attribute(
-        2, socket.inet_aton(reply.destination)
-    )
-    wanted = attribute(1 | _NESTED, addresses) + attribute(
-        2 | _NESTED, attribute(1, bytes([reply.protocol])) + ports
-    )
+    addresses = attribute(1, socket.inet_aton(reply.source)) + attribute(2, socket.inet_aton(reply.destination))
+    wanted = attribute(1 | _NESTED, addresses) + attribute(2 | _NESTED, attribute(1, bytes([reply.protocol])) + ports)
     with Netlink(namespaces, name, _NETFILTER) as netlink:
         try:
             answer = netlink.ask(_GET, bytes([socket.AF_INET, 0, 0, 0]) + attribute(_REPLY | _NESTED, wanted))
@@ -53,7 +45,5 @@ def original(namespaces: Namespaces, name: str, reply: Flow) -> Flow | None:
     first = _fields(_fields(answer[20:])[_ORIGINAL])
     ip, transport = _fields(first[1]), _fields(first[2])
     source_port, destination_port = (int.from_bytes(transport[kind]) for kind in ((4, 4) if icmp else (2, 3)))
-    flow = Flow(
-        reply.protocol, socket.inet_ntoa(ip[1]), socket.inet_ntoa(ip[2]), source_port, destination_port
-    )
+    flow = Flow(reply.protocol, socket.inet_ntoa(ip[1]), socket.inet_ntoa(ip[2]), source_port, destination_port)
     return None if flow[:4] == reply[:4] else flow  # the kernel matches either direction

@@ -23,11 +23,7 @@ _EVERYWHERE = {
 }
 # Absent when the kernel has no IPv6 or no bridge netfilter, and then not needed.
 _IF_PRESENT = {"ipv6/conf/default/disable_ipv6": "1", "bridge/bridge-nf-call-iptables": "0"}
-FORWARDING = {
-    "ipv4/ip_forward": "1",
-    "ipv4/conf/all/send_redirects": "0",
-    "ipv4/conf/default/send_redirects": "0",
-}
+FORWARDING = {"ipv4/ip_forward": "1", "ipv4/conf/all/send_redirects": "0", "ipv4/conf/default/send_redirects": "0"}
 
 
 def set_sysctl(name: str, value: str) -> None:

@@ -62,12 +62,7 @@ def vxlan(name: str, index: int, *, vni: int, port: int, uplink: int, local: str
 
 @lru_cache(maxsize=4096)
 def link(
-    index: int,
-    *,
-    up: bool = True,
-    mtu: int | None = None,
-    master: int | None = None,
-    segments: int | None = None,
+    index: int, *, up: bool = True, mtu: int | None = None, master: int | None = None, segments: int | None = None
 ) -> Request:
     """`segments` is the most that one offloaded packet may stand for."""
     attrs = {"IFLA_MTU": mtu, "IFLA_MASTER": master, "IFLA_GSO_MAX_SEGS": segments}
@@ -137,9 +132,7 @@ def fdb(index: int, mac: str, remote: str, *, present: bool = True) -> Request:
 
 def bridge_entry(port: int, mac: str) -> Request:
     """A static entry: the bridge then never floods frames for this address."""
-    body = _encode(
-        ndmsg, {"NDA_LLADDR": mac}, family=socket.AF_BRIDGE, ifindex=port, state=NUD_NOARP, flags=NTF_MASTER
-    )
+    body = _encode(ndmsg, {"NDA_LLADDR": mac}, family=socket.AF_BRIDGE, ifindex=port, state=NUD_NOARP, flags=NTF_MASTER)
     return _neighbour(f"bridge entry {mac}", True, body)
 
 
@@ -188,6 +181,4 @@ def find_route(netlink: Netlink, destination: str) -> Route | None:
     except OSError:
         return None
     local = message["type"] == rtnl.rt_type["local"]
-    return Route(
-        message.get("RTA_OIF"), message.get("RTA_GATEWAY"), message.get(("RTA_METRICS", "RTAX_MTU")), local
-    )
+    return Route(message.get("RTA_OIF"), message.get("RTA_GATEWAY"), message.get(("RTA_METRICS", "RTAX_MTU")), local)

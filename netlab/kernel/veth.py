@@ -6,7 +6,7 @@ They are sent once for every pod. Through pyroute2 a pod costs five times as muc
 import errno
 import socket
 import struct
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from netlab.kernel.netlink import CREATE, EXISTS, MISSING, REPLACE, Request, attribute
 
@@ -17,7 +17,8 @@ INGRESS, EGRESS = 0xFFFFFFF2, 0xFFFFFFF3
 _DOOMED = 0x6E6C  # a device group that nothing else uses
 
 
-class End(NamedTuple):
+@dataclass(frozen=True)
+class End:
     name: str
     index: int
     mac: str
@@ -61,9 +62,7 @@ def pair(here: End, there: End, namespace_fd: int) -> Request:
 
 
 def up(index: int, mtu: int | None = None) -> Request:
-    return Request(
-        f"bring up device {index}", _NEWLINK, 0, _device(index, 1) + (_u32(4, mtu) if mtu else b"")
-    )
+    return Request(f"bring up device {index}", _NEWLINK, 0, _device(index, 1) + (_u32(4, mtu) if mtu else b""))
 
 
 def set_mtu(index: int, mtu: int) -> Request:
@@ -97,9 +96,7 @@ def host_route(index: int, address: str, source: str) -> Request:
 
 def default_route(index: int, gateway: str) -> Request:
     """Through a gateway that is on the link, though in none of the device's subnets."""
-    return Request(
-        "add default route", _NEWROUTE, REPLACE, _route(0, 0, 4) + _ip(5, gateway) + _u32(4, index)
-    )
+    return Request("add default route", _NEWROUTE, REPLACE, _route(0, 0, 4) + _ip(5, gateway) + _u32(4, index))
 
 
 def _tc(index: int, handle: int, parent: int, info: int = 0) -> bytes:
@@ -111,9 +108,7 @@ def no_clsact(index: int) -> Request:
 
 
 def clsact(index: int) -> Request:
-    return Request(
-        "add clsact", _NEWQDISC, CREATE, _tc(index, 0xFFFF0000, _CLSACT) + _text(1, "clsact"), EXISTS
-    )
+    return Request("add clsact", _NEWQDISC, CREATE, _tc(index, 0xFFFF0000, _CLSACT) + _text(1, "clsact"), EXISTS)
 
 
 def attach(index: int, hook: int, program_fd: int, name: str) -> Request:

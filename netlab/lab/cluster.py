@@ -46,9 +46,7 @@ class Cluster:
         machine, manager = self.machine, self.manager
         maps, namespaces = machine.maps, machine.namespaces
         # In stages, because after a reboot the objects say that namespaces exist before they do.
-        manager.start(
-            "fabric", partial(FabricAgent, namespaces=namespaces, maps=maps, runtime=machine.runtime)
-        )
+        manager.start("fabric", partial(FabricAgent, namespaces=namespaces, maps=maps, runtime=machine.runtime))
         await manager.settle(_STAGE_SECONDS)
         manager.start("scheduler", Scheduler)
         manager.start("controller-manager", *CONTROLLERS)
@@ -101,9 +99,6 @@ class NodeSupervisor:
                 await kubelet.retire(node, self._machine)
         for name, node in wanted.items():
             if name not in self._running:
-                agents = (
-                    partial(agent, node=node, machine=self._machine)
-                    for agent in (NetworkAgent, kubelet.Kubelet)
-                )
+                agents = (partial(agent, node=node, machine=self._machine) for agent in (NetworkAgent, kubelet.Kubelet))
                 self._manager.start(f"kubelet-{name}", *agents)
                 self._running[name] = node

@@ -49,9 +49,7 @@ def _trying(name: str, attempt: Callable[[], object], remedy: str = "", *, requi
 
 
 def _in_a_new_namespace(command: list[str]) -> None:
-    subprocess.run(
-        command, preexec_fn=lambda: libc.unshare(libc.CLONE_NEWNET), capture_output=True, check=True
-    )
+    subprocess.run(command, preexec_fn=lambda: libc.unshare(libc.CLONE_NEWNET), capture_output=True, check=True)
 
 
 def _own_cgroup() -> None:
@@ -69,20 +67,14 @@ def _load_programs() -> None:
 
 def examine() -> Iterator[Finding]:
     root = os.geteuid() == 0
-    yield Finding(
-        "root", root, "" if root else "run netlab with sudo; the kernel's features can be tried only then"
-    )
+    yield Finding("root", root, "" if root else "run netlab with sudo; the kernel's features can be tried only then")
     release = os.uname().release
     recent = [int(part) for part in re.findall(r"\d+", release)[:2]] >= [6, 1]
     yield Finding(
-        "Linux 6.1 or later",
-        recent,
-        release if recent else f"this is {release}; upgrade, or use the Vagrant box",
+        "Linux 6.1 or later", recent, release if recent else f"this is {release}; upgrade, or use the Vagrant box"
     )
     yield _trying(
-        "kernel BTF",
-        lambda: os.stat(btf.PATH),
-        "use a kernel built with CONFIG_DEBUG_INFO_BTF, as Debian's are",
+        "kernel BTF", lambda: os.stat(btf.PATH), "use a kernel built with CONFIG_DEBUG_INFO_BTF, as Debian's are"
     )
     yield _trying("libbpf", bpf.library)
     for tool, package in _TOOLS.items():
@@ -91,9 +83,7 @@ def examine() -> Iterator[Finding]:
     if not root:
         return
     yield _trying(
-        "network namespaces",
-        lambda: _in_a_new_namespace(["true"]),
-        "in a container, run it with --privileged",
+        "network namespaces", lambda: _in_a_new_namespace(["true"]), "in a container, run it with --privileged"
     )
     yield _trying("cgroup v2", _own_cgroup)
     for name, command, option, needed_by in _FEATURES:

@@ -19,9 +19,7 @@ from netlab.objects.targets import Target
 class Door:
     def __init__(self, lab: LabFolder) -> None:
         if not lab.namespaces.exists() or not lab.database.exists():
-            raise NetlabError(
-                f"lab {lab.name} is not running; bring it back with: netlab --lab {lab.name} up"
-            )
+            raise NetlabError(f"lab {lab.name} is not running; bring it back with: netlab --lab {lab.name} up")
         self.lab = lab
         self.objects = Database(lab.database)
         self.namespaces = Namespaces(lab.namespaces)

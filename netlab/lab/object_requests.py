@@ -21,9 +21,7 @@ async def wait(cluster: Cluster, caller: Caller, timeout: float) -> dict[str, An
     try:
         while not (await asyncio.wait([settled], timeout=_PROGRESS_SECONDS))[0]:
             now = report.summary(cluster.api)
-            await caller.send(
-                {"progress": f"{now['nodes']} nodes, {now['ready']} of {now['pods']} pods ready"}
-            )
+            await caller.send({"progress": f"{now['nodes']} nodes, {now['ready']} of {now['pods']} pods ready"})
         settled.result()
     finally:
         settled.cancel()
@@ -31,9 +29,7 @@ async def wait(cluster: Cluster, caller: Caller, timeout: float) -> dict[str, An
 
 
 async def _check_delays(cluster: Cluster, objects: list[Obj]) -> None:
-    delayed = [
-        at for at, obj in enumerate(objects) if kinds.of(obj) is kinds.FAULT and "delay" in obj["spec"]
-    ]
+    delayed = [at for at, obj in enumerate(objects) if kinds.of(obj) is kinds.FAULT and "delay" in obj["spec"]]
     if delayed and not await damage.has_netem(cluster.machine.namespaces):
         message = "needs the netem queueing discipline (CONFIG_NET_SCH_NETEM), which this kernel lacks"
         raise applying.Rejected(delayed[0], Invalid(("spec", "delay"), message))
@@ -45,11 +41,7 @@ async def apply(cluster: Cluster, caller: Caller, objects: list[Obj], timeout: f
         applied = applying.apply(cluster.api, objects)
     except applying.Rejected as refusal:
         return {
-            "rejected": {
-                "position": refusal.position,
-                "path": refusal.problem.path,
-                "message": refusal.problem.message,
-            }
+            "rejected": {"position": refusal.position, "path": refusal.problem.path, "message": refusal.problem.message}
         }
     cluster.start()
     settled = await wait(cluster, caller, timeout)
@@ -87,9 +79,7 @@ async def delete(
             if not ignore_missing:
                 raise
         if kinds.of(obj) in kinds.MADE_BY_THE_LAB:
-            raise NetlabError(
-                f"the lab makes each {obj['kind']} itself; change the Topology or the pods instead"
-            )
+            raise NetlabError(f"the lab makes each {obj['kind']} itself; change the Topology or the pods instead")
     policies = [obj for obj in present if kinds.of(obj) is kinds.NETWORK_POLICY]
     for group in ([obj for obj in present if kinds.of(obj) is not kinds.NETWORK_POLICY], policies):
         if group is policies and policies:
@@ -98,19 +88,13 @@ async def delete(
             for obj in group:
                 if core.key(obj) in api.store.objects(kinds.of(obj)):
                     api.delete(obj)
-    return await wait(cluster, caller, timeout) | {
-        "deleted": [[obj["kind"], *core.key(obj)] for obj in present]
-    }
+    return await wait(cluster, caller, timeout) | {"deleted": [[obj["kind"], *core.key(obj)] for obj in present]}
 
 
-async def scale(
-    cluster: Cluster, caller: Caller, objects: list[Obj], replicas: int, timeout: float
-) -> dict[str, Any]:
+async def scale(cluster: Cluster, caller: Caller, objects: list[Obj], replicas: int, timeout: float) -> dict[str, Any]:
     with cluster.api.store.transaction():
         for obj in objects:
-            cluster.api.update(
-                core.with_spec(cluster.api.get(kinds.of(obj), core.key(obj)), replicas=replicas)
-            )
+            cluster.api.update(core.with_spec(cluster.api.get(kinds.of(obj), core.key(obj)), replicas=replicas))
         applying.check_pod_count(cluster.api)
     return await wait(cluster, caller, timeout)
 

@@ -31,9 +31,7 @@ def summary(api: Api) -> dict[str, Any]:
 def _complaint(pod: Obj, nodes: set[str]) -> str:
     if pods.node(pod) and pods.node(pod) not in nodes:
         return f"Pending: the Topology has no node {pods.node(pod)}"
-    messages = (
-        one.get("message") for one in core.status(pod).get("conditions", ()) if one["status"] == "False"
-    )
+    messages = (one.get("message") for one in core.status(pod).get("conditions", ()) if one["status"] == "False")
     message = next(filter(None, messages), "")
     if pods.is_ready(pod) or core.is_terminating(pod):
         return message
@@ -50,10 +48,6 @@ def warnings(api: Api) -> list[str]:
     found = []
     for complaint, names in alike.items():
         more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-        found.append(
-            f"pod{'s' * (len(names) > 1)} {', '.join(sorted(names)[:_MOST_NAMED])}{more}: {complaint}"
-        )
-    routes = (
-        core.condition(node, POD_ROUTES).get("message") for node in api.store.objects(kinds.NODE).values()
-    )
+        found.append(f"pod{'s' * (len(names) > 1)} {', '.join(sorted(names)[:_MOST_NAMED])}{more}: {complaint}")
+    routes = (core.condition(node, POD_ROUTES).get("message") for node in api.store.objects(kinds.NODE).values())
     return found + list(filter(None, routes))

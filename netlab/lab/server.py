@@ -57,9 +57,7 @@ class Server:
                 raise self._failure
             operation = _OPERATIONS.get(request.pop("operation"))
             if not operation:
-                raise NetlabError(
-                    "this lab was started by an older netlab; take it down and bring it up again"
-                )
+                raise NetlabError("this lab was started by an older netlab; take it down and bring it up again")
             reply = {"answer": await operation(self._cluster, caller, **request)}
         except (NetlabError, OSError) as error:
             reply = {"error": str(error)}

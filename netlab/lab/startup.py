@@ -30,9 +30,7 @@ def name_for(manifests: Manifests) -> str:
     return core.name(topology) if topology else "default"
 
 
-def apply(
-    lab: LabFolder, manifests: Manifests, timeout: float, progress: Progress = lambda _: None
-) -> dict[str, Any]:
+def apply(lab: LabFolder, manifests: Manifests, timeout: float, progress: Progress = lambda _: None) -> dict[str, Any]:
     for reply in lab.stream("apply", objects=manifests.objects, timeout=timeout):
         if "progress" in reply:
             progress(reply["progress"])
@@ -43,9 +41,7 @@ def apply(
     return answer
 
 
-def up(
-    lab: LabFolder, manifests: Manifests, timeout: float, progress: Progress = lambda _: None
-) -> dict[str, Any]:
+def up(lab: LabFolder, manifests: Manifests, timeout: float, progress: Progress = lambda _: None) -> dict[str, Any]:
     with starting(lab, manifests, timeout, progress) as (answer, keep):
         keep()
     return answer

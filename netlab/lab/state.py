@@ -26,9 +26,7 @@ def require_root() -> None:
 class LabFolder:
     def __init__(self, name: str, path: Path | None = None) -> None:
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", name):
-            raise NetlabError(
-                f"{name!r} cannot name a lab: use up to 63 letters, digits, '.', '_' and '-' (see --lab)"
-            )
+            raise NetlabError(f"{name!r} cannot name a lab: use up to 63 letters, digits, '.', '_' and '-' (see --lab)")
         self.name = name
         self.path = path or home() / name
         self.record = self.path / "lab.json"

@@ -31,8 +31,7 @@ def drops_between(lab: LabFolder, source: Target, destination: Target, since: in
     ends = [{target.address, target.name} for target in (source, destination)]
     for reply in lab.stream("flows", flags={"verdict": ["DROPPED"]}, since=since):
         if "flow" in reply and all(
-            end & {*reply["flow"]["IP"].values(), reply["netlab"]["from"], reply["netlab"]["to"]}
-            for end in ends
+            end & {*reply["flow"]["IP"].values(), reply["netlab"]["from"], reply["netlab"]["to"]} for end in ends
         ):
             own, reason = reply["netlab"], reply["flow"]["drop_reason_desc"]
             first = {
@@ -64,12 +63,19 @@ def ping(
         "address": destination.address,
         "transmitted": sent,
         "received": received,
-        "rtt_ms": dict(zip(("min", "avg", "max"), map(float, times.groups()), strict=True))
-        if times
-        else None,
+        "rtt_ms": dict(zip(("min", "avg", "max"), map(float, times.groups()), strict=True)) if times else None,
         "drops": [] if sent and received == sent else drops_between(door.lab, source, destination, start),
+        "not_sent": _not_sent(output, source),
         "output": output,
     }
+
+
+def _not_sent(output: str, source: Target) -> str | None:
+    """A packet that its own kernel refuses to make is no drop, so only ping can tell of it."""
+    if limit := re.search(r"(?i)message too long(?:, mtu=(\d+))?", output):
+        mtu = f" of {limit[1]}" if limit[1] else ""
+        return f"the packet exceeds the MTU{mtu} that {source.name} has or has learned, and may not be fragmented"
+    return f"{source.name} has no route to that address" if "Network is unreachable" in output else None
 
 
 def _listener(door: Door, destination: Target, port: int | None, protocol: str) -> tuple[Target, int, int]:
@@ -77,13 +83,9 @@ def _listener(door: Door, destination: Target, port: int | None, protocol: str) 
     service = destination.obj
     if not service or not destination.is_service:
         return destination, port or IPERF_PORT, port or IPERF_PORT
-    offered = [
-        one for one in service["spec"]["ports"] if one["protocol"] == protocol and port in (None, one["port"])
-    ]
+    offered = [one for one in service["spec"]["ports"] if one["protocol"] == protocol and port in (None, one["port"])]
     slices = [
-        one
-        for one in door.objects.find(kinds.ENDPOINT_SLICE.name)
-        if services.served_by(one) == core.key(service)
+        one for one in door.objects.find(kinds.ENDPOINT_SLICE.name) if services.served_by(one) == core.key(service)
     ]
     backends = services.backends(offered[0], slices) if offered else []
     pods = [
@@ -93,13 +95,10 @@ def _listener(door: Door, destination: Target, port: int | None, protocol: str) 
     ]
     if len(backends) != 1 or not pods:
         raise NetlabError(
-            f"iperf needs all its connections to reach one pod, and {destination.name} has {len(backends)} backends there"
+            "iperf needs all its connections to reach one pod, "
+            f"and {destination.name} has {len(backends)} backends there"
         )
-    return (
-        door.resolve(f"{core.namespace(pods[0])}/pod/{core.name(pods[0])}"),
-        backends[0].port,
-        offered[0]["port"],
-    )
+    return (door.resolve(f"{core.namespace(pods[0])}/pod/{core.name(pods[0])}"), backends[0].port, offered[0]["port"])
 
 
 @contextmanager
@@ -113,14 +112,7 @@ def _running(door: Door, target: Target, arguments: list[str]) -> Iterator["subp
 
 
 def iperf(
-    door: Door,
-    source: Target,
-    destination: Target,
-    *,
-    port: int | None,
-    seconds: int,
-    bitrate: str | None,
-    udp: bool,
+    door: Door, source: Target, destination: Target, *, port: int | None, seconds: int, bitrate: str | None, udp: bool
 ) -> dict[str, Any]:
     host, listens, asked = _listener(door, destination, port, "TCP")
     start = time.time_ns()
@@ -132,24 +124,13 @@ def iperf(
         assert server.stdout
         while b"listening" not in (line := server.stdout.readline()):
             if not line or b"error" in line:
-                raise NetlabError(
-                    f"iperf3 could not listen on port {listens} in {host.name}: {line.decode().strip()}"
-                )
+                raise NetlabError(f"iperf3 could not listen on port {listens} in {host.name}: {line.decode().strip()}")
         options = ["--udp"] * udp + (["--bitrate", bitrate] if bitrate else [])
         client = stack.enter_context(
             _running(
                 door,
                 source,
-                [
-                    "--client",
-                    destination.address,
-                    "--port",
-                    str(asked),
-                    "--time",
-                    str(seconds),
-                    "--json",
-                    *options,
-                ],
+                ["--client", destination.address, "--port", str(asked), "--time", str(seconds), "--json", *options],
             )
         )
         output, connected = _watch(client, server)
@@ -185,9 +166,7 @@ def _watch(client: "subprocess.Popen[bytes]", server: "subprocess.Popen[bytes]")
 def _figures(output: bytes | None, connected: bool) -> dict[str, Any]:
     nothing = {"bytes": 0, "bits_per_second": 0.0, "stalled": connected}
     if output is None:
-        return nothing | {
-            "error": f"nothing arrived for {_STALL_SECONDS} s" if connected else "could not connect"
-        }
+        return nothing | {"error": f"nothing arrived for {_STALL_SECONDS} s" if connected else "could not connect"}
     try:
         # iperf3 may print a message of its own after the JSON.
         result = json.JSONDecoder().raw_decode(output.decode())[0]

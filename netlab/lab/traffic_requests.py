@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 from collections import deque
+from dataclasses import asdict
 from typing import Any
 
 from netlab.apiserver.store import Store
@@ -12,7 +13,7 @@ from netlab.lab.cluster import Cluster
 from netlab.objects import core, expectations, kinds, pods, targets
 from netlab.objects.core import Obj
 from netlab.objects.findings import Findings
-from netlab.observe import checks, filters, hubble, log, pathmtu, trace
+from netlab.observe import checks, filters, hubble, log, pathmtu, probes, trace
 from netlab.observe.flow import Flow
 from netlab.observe.mapview import MapView
 from netlab.observe.probes import Probe
@@ -47,9 +48,7 @@ async def flows(
     observer.catch_up()
     observer.summarise_floods()
     found = (
-        flow
-        for flow in observer.log.newest_first()
-        if since <= flow.time <= (until or flow.time) and wanted(flow)
+        flow for flow in observer.log.newest_first() if since <= flow.time <= (until or flow.time) and wanted(flow)
     )
     waiting = deque(list(itertools.islice(found, last))[::-1][:first])
     arrived = asyncio.Event()
@@ -97,9 +96,7 @@ async def run_checks(cluster: Cluster, caller: Caller) -> None:
 
 async def _probe(cluster: Cluster, check: Obj, namespace: str) -> Probe:
     await cluster.started()
-    source, destination = (
-        targets.resolve(_Stored(cluster.api.store), check[end], namespace) for end in ("from", "to")
-    )
+    source, destination = (targets.resolve(_Stored(cluster.api.store), check[end], namespace) for end in ("from", "to"))
     if destination.obj and destination.is_service and "port" not in check:
         first = destination.obj["spec"]["ports"][0]
         check = {"port": first["port"], "protocol": first["protocol"], **check}
@@ -108,6 +105,11 @@ async def _probe(cluster: Cluster, check: Obj, namespace: str) -> Probe:
     if findings.errors:
         raise NetlabError(f"--{findings.errors[0]}")
     return checks.probe_for(check, source, destination)
+
+
+async def send_probe(cluster: Cluster, _: Caller, check: Obj, namespace: str) -> dict[str, Any]:
+    probe = await _probe(cluster, check, namespace)
+    return asdict(await probes.send(cluster.observer, probe))
 
 
 async def path_mtu(cluster: Cluster, _: Caller, check: Obj, namespace: str) -> dict[str, Any]:
@@ -131,5 +133,5 @@ async def trace_packet(cluster: Cluster, _: Caller, check: Obj, namespace: str) 
 
 
 OPERATIONS: dict[str, Operation] = {
-    one.__name__: one for one in (flows, path_mtu, read_map, run_checks, trace_packet)
+    one.__name__: one for one in (flows, path_mtu, read_map, run_checks, send_probe, trace_packet)
 }

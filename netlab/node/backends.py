@@ -85,13 +85,7 @@ class Vxlan:
         uplink = node.uplink.near.index
         return [
             rtnl.vxlan(
-                VXLAN_DEVICE,
-                VXLAN_INDEX,
-                vni=_VNI,
-                port=VXLAN_PORT,
-                uplink=uplink,
-                local=node.address,
-                mac=self._mac,
+                VXLAN_DEVICE, VXLAN_INDEX, vni=_VNI, port=VXLAN_PORT, uplink=uplink, local=node.address, mac=self._mac
             ),
             rtnl.link(VXLAN_INDEX, mtu=node.segment.mtu - VXLAN_OVERHEAD),
             rtnl.address(VXLAN_INDEX, node.tunnel_address, 32),

@@ -98,11 +98,7 @@ class Kubelet:
 
     async def _wire(self, living: list[Obj], mtu: int) -> list[Obj]:
         """Returns the pods that may run."""
-        new = [
-            core.uid(pod)
-            for pod in living
-            if not pods.on_host_network(pod) and core.uid(pod) not in self._leases
-        ]
+        new = [core.uid(pod) for pod in living if not pods.on_host_network(pod) and core.uid(pod) not in self._leases]
         leased = dict(zip(new, self._ipam.allocate(len(new)), strict=False))
         self._leases |= leased
         self._unwired |= leased.keys()
@@ -122,18 +118,14 @@ class Kubelet:
     async def _start(self, cleared: list[Obj], *, only: bool) -> None:
         sites = {core.uid(pod): self._site(pod) for pod in cleared}
         news = {uid: site for uid, site in sites.items() if only or self._sites.get(uid) != site}
-        problems = (
-            await self._runtime.configure(self._node.namespace, news, only=only) if news or only else {}
-        )
+        problems = await self._runtime.configure(self._node.namespace, news, only=only) if news or only else {}
         self._sites |= news
         for pod in cleared:
             problem = problems.get(core.uid(pod), core.condition(pod, pods.LISTENING).get("message", ""))
-            await self._component.update_status(pod, podstatus.running(pod, problem))
+            await self._component.update_status(pod, podstatus.running(pod, problem or ""))
 
     def _site(self, pod: Obj) -> Site:
-        services = [
-            one for one in self._selecting.any_of(pods.label_terms(pod)) if pods.is_selected(pod, one)
-        ]
+        services = [one for one in self._selecting.any_of(pods.label_terms(pod)) if pods.is_selected(pod, one)]
         return Site(
             netns=self._node.namespace if pods.on_host_network(pod) else pod_namespace(pods.endpoint(pod)),
             ports=sorted(pods.served_ports(pod, services)),

@@ -38,14 +38,10 @@ class NetworkAgent:
             self._connected = set()
         self._write_subnet_env(lab)
 
-        peers = [
-            peer for obj in self._nodes.all() if (peer := Peer.announced_by(obj)) and peer.name != node.name
-        ]
+        peers = [peer for obj in self._nodes.all() if (peer := Peer.announced_by(obj)) and peer.name != node.name]
         reachable = {peer for peer in peers if peer in self._connected or backend.reaches(peer)}
         self._run([request for peer in self._connected - reachable for request in backend.disconnect(peer)])
-        self._run(
-            [request for peer in sorted(reachable - self._connected) for request in backend.connect(peer)]
-        )
+        self._run([request for peer in sorted(reachable - self._connected) for request in backend.connect(peer)])
         self._connected = reachable
         await self._announce(lab, backend, sorted(peer.name for peer in peers if peer not in reachable))
 

@@ -19,9 +19,7 @@ def wired(pod: Obj, node: Node, lease: Lease | None) -> Obj:
         return pod
     if lease:
         pod = core.with_annotations(pod, {pods.ENDPOINT: str(lease.endpoint)})
-    pod = core.with_status(
-        pod, podIP=address, podIPs=[{"ip": address}], hostIP=node.address, startTime=core.now()
-    )
+    pod = core.with_status(pod, podIP=address, podIPs=[{"ip": address}], hostIP=node.address, startTime=core.now())
     return core.with_condition(core.with_condition(pod, "PodScheduled", True), _SANDBOX, True)
 
 

@@ -16,9 +16,7 @@ class Sandboxes:
         self._node, self._maps, self._namespaces = node, machine.maps, machine.namespaces
 
     def existing(self) -> set[int]:
-        endpoints = (
-            int(name.removeprefix("pod-")) for name in self._namespaces.names() if name.startswith("pod-")
-        )
+        endpoints = (int(name.removeprefix("pod-")) for name in self._namespaces.names() if name.startswith("pod-"))
         return {endpoint for endpoint in endpoints if endpoint // ENDPOINTS_PER_NODE == self._node.index}
 
     def wire(self, leases: list[Lease], mtu: int) -> None:
@@ -45,11 +43,7 @@ class Sandboxes:
                 ]
             )
         node.run(
-            [
-                veth.up(index, mtu),
-                veth.neighbour(index, address, inner.mac),
-                veth.host_route(index, address, gateway),
-            ]
+            [veth.up(index, mtu), veth.neighbour(index, address, inner.mac), veth.host_route(index, address, gateway)]
         )
         with Netlink(self._namespaces, name) as pod:
             pod.run(

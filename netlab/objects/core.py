@@ -100,13 +100,7 @@ def with_status(obj: Obj, **fields: Any) -> Obj:
 def with_condition(obj: Obj, kind: str, value: bool, reason: str = "", message: str = "") -> Obj:
     old = condition(obj, kind)
     since = old["lastTransitionTime"] if old.get("status") == str(value) else now()
-    new = {
-        "type": kind,
-        "status": str(value),
-        "lastTransitionTime": since,
-        "reason": reason,
-        "message": message,
-    }
+    new = {"type": kind, "status": str(value), "lastTransitionTime": since, "reason": reason, "message": message}
     new = {field: text for field, text in new.items() if text}
     conditions = [new if found is old else found for found in status(obj).get("conditions", ())]
     return with_status(obj, conditions=conditions if old else [*conditions, new])

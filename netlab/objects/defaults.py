@@ -32,10 +32,8 @@ def _pod(spec: Obj) -> Obj:
     def container(one: Obj) -> Obj:
         return {**one, "ports": _with_protocol(one["ports"])} if "ports" in one else one
 
-    lists = {
-        name: [container(one) for one in spec[name]]
-        for name in ("containers", "initContainers")
-        if name in spec
+    lists: Obj = {
+        name: [container(one) for one in spec[name]] for name in ("containers", "initContainers") if name in spec
     }
     return {"dnsPolicy": "ClusterFirst", "restartPolicy": "Always", **spec, **lists}
 
@@ -51,16 +49,11 @@ def _workload(kind: kinds.Kind, name: str, spec: Obj) -> Obj:
         spec = {"selector": labels, **spec}
     if kind in kinds.SCALABLE:
         spec = {"replicas": 1, **spec}
-    return {
-        **spec,
-        "template": {"metadata": {**metadata, "labels": labels}, "spec": _pod(template.get("spec", {}))},
-    }
+    return {**spec, "template": {"metadata": {**metadata, "labels": labels}, "spec": _pod(template.get("spec", {}))}}
 
 
 def _service(spec: Obj) -> Obj:
-    ports = [
-        {**port, "targetPort": port.get("targetPort") or port.get("port")} for port in spec.get("ports", [])
-    ]
+    ports = [{**port, "targetPort": port.get("targetPort") or port.get("port")} for port in spec.get("ports", [])]
     spec = {"type": "ClusterIP", "sessionAffinity": "None", **spec, "ports": _with_protocol(ports)}
     if spec["type"] in ("NodePort", "LoadBalancer"):
         spec.setdefault("externalTrafficPolicy", "Cluster")
@@ -71,6 +64,6 @@ def _policy(spec: Obj) -> Obj:
     def rule(one: Obj) -> Obj:
         return {**one, "ports": _with_protocol(one["ports"])} if "ports" in one else one
 
-    rules = {name: [rule(one) for one in spec[name]] for name in ("ingress", "egress") if name in spec}
+    rules: Obj = {name: [rule(one) for one in spec[name]] for name in ("ingress", "egress") if name in spec}
     types = spec.get("policyTypes") or ["Ingress", *(["Egress"] if spec.get("egress") else [])]
     return {"podSelector": {}, **spec, **rules, "policyTypes": types}

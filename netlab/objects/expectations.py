@@ -28,9 +28,7 @@ _TOKEN = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 
 def protocol(check: Obj) -> str:
     """As given; else TCP if anything about the check needs it, and else a ping."""
-    return str(
-        check.get("protocol") or ("TCP" if check.keys() & {"port", "bytes", "http", "status"} else "ICMP")
-    )
+    return str(check.get("protocol") or ("TCP" if check.keys() & {"port", "bytes", "http", "status"} else "ICMP"))
 
 
 def check(spec: Obj, findings: Findings) -> None:

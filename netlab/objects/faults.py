@@ -19,11 +19,7 @@ SPEC = {
     "down": bool,
 }
 _SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1.0}
-_BITS = {
-    prefix + unit: 1000.0**power
-    for power, prefix in enumerate(["", "k", "m", "g"])
-    for unit in ("bit", "bit/s")
-}
+_BITS = {prefix + unit: 1000.0**power for power, prefix in enumerate(["", "k", "m", "g"]) for unit in ("bit", "bit/s")}
 # Field: its units, its range, and what it must look like.
 _AMOUNTS = {
     "loss": ({"%": 0.01}, 0, 1, "a share from 0% to 100%, with the % sign"),
@@ -93,13 +89,7 @@ def combine(specs: Iterable[Obj]) -> Damage:
         down=any(spec.get("down") for spec in specs),
         drop_icmp=any(spec.get("dropICMP") for spec in specs),
         blocks=tuple(
-            sorted(
-                {
-                    (spec["block"]["protocol"], spec["block"].get("port", 0))
-                    for spec in specs
-                    if "block" in spec
-                }
-            )
+            sorted({(spec["block"]["protocol"], spec["block"].get("port", 0)) for spec in specs if "block" in spec})
         ),
     )
 
@@ -110,6 +100,4 @@ def to_text(spec: Obj) -> str:
             value = "/".join(str(value[part]) for part in ("port", "protocol") if part in value)
         return field if value is True else f"{field} {value}"
 
-    return ", ".join(
-        one(field, value) for field, value in spec.items() if field != "target" and value is not False
-    )
+    return ", ".join(one(field, value) for field, value in spec.items() if field != "target" and value is not False)

@@ -21,11 +21,7 @@ class Kind(NamedTuple):
         return self.api_version.rpartition("/")[0]
 
     def new(self, name: str, namespace: str = "", **fields: Any) -> dict[str, Any]:
-        metadata = {
-            "name": name,
-            **({"namespace": namespace} if namespace else {}),
-            **fields.pop("metadata", {}),
-        }
+        metadata = {"name": name, **({"namespace": namespace} if namespace else {}), **fields.pop("metadata", {})}
         return {"apiVersion": self.api_version, "kind": self.name, "metadata": metadata, **fields}
 
 
@@ -40,9 +36,7 @@ def _kind(name: str, api_version: str, plural: str, short: str = "", **traits: A
 # Objects are applied in this order: what others depend on first, and owners before what they own.
 TOPOLOGY = _kind("Topology", OWN_API, "topologies", namespaced=False)
 NAMESPACE = _kind("Namespace", "v1", "namespaces", "ns", namespaced=False, model="core_v1")
-NETWORK_POLICY = _kind(
-    "NetworkPolicy", "networking.k8s.io/v1", "networkpolicies", "netpol", model="networking_v1"
-)
+NETWORK_POLICY = _kind("NetworkPolicy", "networking.k8s.io/v1", "networkpolicies", "netpol", model="networking_v1")
 SERVICE = _kind("Service", "v1", "services", "svc", model="core_v1")
 ENDPOINT_SLICE = _kind("EndpointSlice", "discovery.k8s.io/v1", "endpointslices", model="discovery_v1")
 DEPLOYMENT = _kind("Deployment", "apps/v1", "deployments", "deploy", model="apps_v1")
@@ -78,9 +72,7 @@ def is_permanent(obj: dict[str, Any]) -> bool:
 def find(word: str) -> Kind | None:
     """The kind that a word means on a command line: pod, pods, po, deployments.apps."""
     word = word.lower().partition(".")[0]
-    return next(
-        (kind for kind in ALL.values() if word and word in (kind.name.lower(), kind.plural, kind.short)), None
-    )
+    return next((kind for kind in ALL.values() if word and word in (kind.name.lower(), kind.plural, kind.short)), None)
 
 
 def named(word: str) -> Kind:

@@ -70,13 +70,9 @@ class Manifests:
         return next((obj for obj in self.objects if kinds.of(obj) is kinds.TOPOLOGY), None)
 
 
-def load(
-    paths: Iterable[str], namespace: str | None = None, *, ignore_unsupported: bool = False
-) -> Manifests:
+def load(paths: Iterable[str], namespace: str | None = None, *, ignore_unsupported: bool = False) -> Manifests:
     return parse(
-        (file for path in paths for file in sources.read(path)),
-        namespace,
-        ignore_unsupported=ignore_unsupported,
+        (file for path in paths for file in sources.read(path)), namespace, ignore_unsupported=ignore_unsupported
     )
 
 
@@ -123,9 +119,7 @@ def parse(
     return result
 
 
-def _documents(
-    files: Iterable[tuple[str, bytes]], warnings: list[str], errors: list[str]
-) -> Iterator[Document]:
+def _documents(files: Iterable[tuple[str, bytes]], warnings: list[str], errors: list[str]) -> Iterator[Document]:
     for name, data in files:
         if os.path.basename(name).lower().startswith("kustomization."):
             warnings.append(f"{name}: not applied; to use it, run: kubectl kustomize DIR | netlab up -")
@@ -139,9 +133,7 @@ def _documents(
             document = Document(tree.value, name, tree)
             for path in tree.repeated:
                 if len(path) == 1:
-                    errors.append(
-                        document.describe(Invalid(path, "is given twice; is a --- line missing above?"))
-                    )
+                    errors.append(document.describe(Invalid(path, "is given twice; is a --- line missing above?")))
                     break
                 warnings.append(document.describe(Invalid(path, "is given twice; the later one counts")))
             else:
@@ -166,9 +158,7 @@ def _unwrap(document: Document) -> Iterator[Document]:
         yield document
 
 
-def _checked(
-    document: Document, namespace: str | None, findings: Findings, without_effect: Counter[str]
-) -> Document:
+def _checked(document: Document, namespace: str | None, findings: Findings, without_effect: Counter[str]) -> Document:
     """With its object cleaned and checked, or with none if it is skipped."""
     obj = document.obj
     if not isinstance(obj, dict):
@@ -176,9 +166,7 @@ def _checked(
     for required in ("apiVersion", "kind"):
         if not isinstance(obj.get(required), str):
             near = [
-                name
-                for name in obj
-                if name.lower() == required.lower() != name or name != required == name.strip()
+                name for name in obj if name.lower() == required.lower() != name or name != required == name.strip()
             ]
             raise Invalid((required,), "is required" + (f"; {near[0]!r} is not it" if near else ", as text"))
     kind = support.classify(obj["apiVersion"], obj["kind"])

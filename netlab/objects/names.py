@@ -15,13 +15,9 @@ def check_name(path: FieldPath, name: str, findings: Findings) -> None:
     if not name:
         findings.error(path, "is required")
     elif len(name) > 253 or not name.isprintable() or " " in name or "/" in name:
-        findings.error(
-            path, f"{name[:60]!r} must be at most 253 printable characters, with no space or slash"
-        )
+        findings.error(path, f"{name[:60]!r} must be at most 253 printable characters, with no space or slash")
     elif not _SUBDOMAIN.fullmatch(name):
-        findings.warn(
-            path, f"Kubernetes would refuse {name!r}: names are lower-case letters, digits, '-' and '.'"
-        )
+        findings.warn(path, f"Kubernetes would refuse {name!r}: names are lower-case letters, digits, '-' and '.'")
 
 
 def check_labels(path: FieldPath, labels: dict[str, str], findings: Findings) -> None:

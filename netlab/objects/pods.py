@@ -43,9 +43,7 @@ def resolve_port(pod: Obj, port: int | str, protocol: str) -> int | None:
 
 def served_ports(pod: Obj, services: list[Obj]) -> set[Port]:
     """Its containers' ports, its probes' ports and the target ports of the Services that select it."""
-    wanted = [
-        (port["targetPort"], port["protocol"]) for service in services for port in service["spec"]["ports"]
-    ]
+    wanted = [(port["targetPort"], port["protocol"]) for service in services for port in service["spec"]["ports"]]
     wanted += [
         (port, "TCP")
         for container in containers(pod["spec"])
@@ -53,9 +51,7 @@ def served_ports(pod: Obj, services: list[Obj]) -> set[Port]:
         for action in ("httpGet", "tcpSocket", "grpc")
         if (port := container.get(probe, {}).get(action, {}).get("port"))
     ]
-    resolved = {
-        Port(protocol, number) for port, protocol in wanted if (number := resolve_port(pod, port, protocol))
-    }
+    resolved = {Port(protocol, number) for port, protocol in wanted if (number := resolve_port(pod, port, protocol))}
     return resolved | {port for _, port in declared_ports(pod)}
 
 
@@ -102,7 +98,7 @@ def label_terms(obj: Obj) -> list[tuple[str, str, str]]:
 
 def selector_terms(service: Obj) -> list[tuple[str, str, str]]:
     """One of the `label_terms` that every pod of this Service has."""
-    return [(core.namespace(service), *label) for label in service["spec"].get("selector", {}).items()][:1]
+    return [(core.namespace(service), key, value) for key, value in service["spec"].get("selector", {}).items()][:1]
 
 
 def is_selected(pod: Obj, service: Obj) -> bool:

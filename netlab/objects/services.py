@@ -33,9 +33,7 @@ def backends(port: Obj, slices: list[Obj]) -> list[Backend]:
     ready, ending = set(), set()
     for one in slices:
         for offered in one["ports"]:
-            if "port" not in offered or any(
-                offered.get(f, "") != port.get(f, "") for f in ("name", "protocol")
-            ):
+            if "port" not in offered or any(offered.get(f, "") != port.get(f, "") for f in ("name", "protocol")):
                 continue
             for endpoint in one["endpoints"]:
                 backend = Backend(endpoint["addresses"][0], offered["port"], endpoint.get("nodeName", ""))

@@ -40,9 +40,7 @@ def classify(api_version: str, name: str) -> kinds.Kind | None:
         spellings = {text.lower(): kind for text, kind in kinds.ALL.items()}
         if near := difflib.get_close_matches(name.lower(), spellings, n=1, cutoff=0.85):
             if name != "Endpoints":
-                raise Invalid(
-                    ("kind",), f"there is no kind {name!r}; did you mean {spellings[near[0]].name!r}?"
-                )
+                raise Invalid(("kind",), f"there is no kind {name!r}; did you mean {spellings[near[0]].name!r}?")
         elif group == kinds.TOPOLOGY.group:
             raise Invalid(("kind",), f"netlab has no kind {name!r}{suggestion(name, list(kinds.ALL))}")
     lower = name.lower()

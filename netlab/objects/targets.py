@@ -35,9 +35,7 @@ class Target:
 def of_pod(pod: Obj, lab: topology.Topology) -> Target:
     node = lab.nodes.get(pods.node(pod))
     if not node or not pods.address(pod):
-        why = core.condition(pod, "PodScheduled").get(
-            "message", f"it is {core.status(pod).get('phase', 'Pending')}"
-        )
+        why = core.condition(pod, "PodScheduled").get("message", f"it is {core.status(pod).get('phase', 'Pending')}")
         raise NetlabError(f"pod {core.path(pod)} is not running: {why}")
     netns = node.namespace if pods.on_host_network(pod) else topology.pod_namespace(pods.endpoint(pod))
     return Target(core.path(pod), pods.address(pod), netns, pod)
@@ -105,10 +103,7 @@ def find_objects(objects: Objects, text: str, namespace: str) -> list[Obj]:
 
 def _belongs(pod: Obj, kind: str, name: str) -> bool:
     owner = core.controller(pod) or {}
-    return not core.is_terminating(pod) and (kind, name) in (
-        pods.workload(pod),
-        (owner.get("kind"), owner.get("name")),
-    )
+    return not core.is_terminating(pod) and (kind, name) in (pods.workload(pod), (owner.get("kind"), owner.get("name")))
 
 
 def _nearest(objects: Objects, text: str, namespace: str) -> str:

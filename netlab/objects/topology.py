@@ -23,7 +23,8 @@ VXLAN_INDEX, POD_DEVICE_INDEX = 50, 51
 ENDPOINTS_PER_NODE = 100_000  # a pod's veth has index: its node's times this, plus a serial number
 
 
-class Device(NamedTuple):
+@dataclass(frozen=True)
+class Device:
     namespace: str
     name: str
     index: int

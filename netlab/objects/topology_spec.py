@@ -17,14 +17,7 @@ MAX_SEGMENTS = 64
 CHANGEABLE = ("nodes", "hosts", "podMTU")
 
 _TAINT = {"key": str, "value": str, "effect": str}
-_NODE = {
-    "name": str,
-    "segment": str,
-    "cpu": QUANTITY,
-    "memory": QUANTITY,
-    "labels": Map(str),
-    "taints": [_TAINT],
-}
+_NODE = {"name": str, "segment": str, "cpu": QUANTITY, "memory": QUANTITY, "labels": Map(str), "taints": [_TAINT]}
 SPEC = {
     "backend": str,
     "directRouting": bool,
@@ -58,18 +51,17 @@ def _node_names() -> Iterator[str]:
 
 def complete(spec: Obj) -> Obj:
     """With every default spelt out, but for podMTU."""
+    given: list[Obj] = spec.get("segments") or [{}]
     segments = [
         {"name": f"segment-{at + 1}", "cidr": f"192.168.{10 + at}.0/24", "mtu": 1500, **segment}
-        for at, segment in enumerate(spec.get("segments") or [{}])
+        for at, segment in enumerate(given)
     ]
     nodes = spec.get("nodes", 3)
     if isinstance(nodes, int):
         spread = zip(range(nodes), _node_names(), itertools.cycle(segments), strict=False)
         nodes = [{"name": name, "segment": segment["name"]} for _, name, segment in spread]
     nodes = [{"segment": segments[0]["name"], "cpu": 256, "memory": "1Ti", **node} for node in nodes]
-    hosts = [
-        {"address": f"203.0.113.{(10 + at) % 256}", **host} for at, host in enumerate(spec.get("hosts", ()))
-    ]
+    hosts = [{"address": f"203.0.113.{(10 + at) % 256}", **host} for at, host in enumerate(spec.get("hosts", ()))]
     return {**_DEFAULTS, **spec, "segments": segments, "nodes": nodes, "hosts": hosts}
 
 
@@ -106,8 +98,7 @@ def check(spec: Obj, findings: Findings) -> None:
 def _check_node(path: FieldPath, node: Obj, segments: list[str], findings: Findings) -> None:
     if node["segment"] not in segments:
         findings.error(
-            (*path, "segment"),
-            f"no segment is named {node['segment']!r}{suggestion(node['segment'], segments)}",
+            (*path, "segment"), f"no segment is named {node['segment']!r}{suggestion(node['segment'], segments)}"
         )
     for resource in ("cpu", "memory"):
         try:
@@ -161,18 +152,14 @@ def allocate(topology: Obj, old: Obj | None, named: list[str]) -> Obj:
         was = complete(old.get("spec", {}))
         for field in SPEC:
             if field not in CHANGEABLE and was[field] != spec[field]:
-                raise Invalid(
-                    ("spec", field), f"cannot change in a running lab, unlike {', '.join(CHANGEABLE)}"
-                )
+                raise Invalid(("spec", field), f"cannot change in a running lab, unlike {', '.join(CHANGEABLE)}")
     wanted = {node["name"]: node["segment"] for node in spec["nodes"]}
     if "nodes" not in topology.get("spec", {}):
         extra = [*(name for name, node in before.get("nodes", {}).items() if node.get("named")), *named]
         wanted |= {name: spec["segments"][0]["name"] for name in extra if name not in wanted}
     nodes = _allocate_nodes(spec, wanted, before.get("nodes", {}))
     old_hosts = before.get("hosts", {})
-    free = (
-        index for index in itertools.count(1) if all(host["index"] != index for host in old_hosts.values())
-    )
+    free = (index for index in itertools.count(1) if all(host["index"] != index for host in old_hosts.values()))
     hosts = {
         host["name"]: kept
         if (kept := old_hosts.get(host["name"])) and kept["address"] == host["address"]
@@ -189,9 +176,7 @@ def _allocate_nodes(spec: Obj, wanted: dict[str, str], before: dict[str, Obj]) -
     # What a departing node frees is not handed out in the same step: its pods are still running.
     used = {value for node in before.values() for value in (node["index"], node["address"])}
     indexes = (index for index in range(1, room) if index not in used)
-    addresses = {
-        segment["name"]: _free_addresses(IPv4Network(segment["cidr"]), used) for segment in spec["segments"]
-    }
+    addresses = {segment["name"]: _free_addresses(IPv4Network(segment["cidr"]), used) for segment in spec["segments"]}
     listed = {node["name"] for node in spec["nodes"]}
     if len(wanted) > MAX_NODES:
         raise Invalid(("spec", "nodes"), f"pods name so many nodes that there would be over {MAX_NODES}")

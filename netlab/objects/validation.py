@@ -76,9 +76,7 @@ def _container(path: FieldPath, container: Obj, findings: Findings) -> None:
         findings.one_of((*here, "protocol"), port["protocol"], *_PROTOCOLS)
     for probe in ("readinessProbe", "livenessProbe", "startupProbe"):
         for action in ("httpGet", "tcpSocket", "grpc"):
-            _port(
-                (*path, probe, action, "port"), container.get(probe, {}).get(action, {}).get("port"), findings
-            )
+            _port((*path, probe, action, "port"), container.get(probe, {}).get(action, {}).get("port"), findings)
     for bound in ("requests", "limits"):
         for resource, amount in container.get("resources", {}).get(bound, {}).items():
             try:
@@ -167,14 +165,14 @@ def _peer(path: FieldPath, peer: Obj, findings: Findings) -> None:
     texts: list[tuple[FieldPath, str]] = [(("cidr",), block.get("cidr", ""))]
     texts += [(("except", at), text) for at, text in enumerate(block.get("except", ()))]
     outer = None
-    for field, text in texts:
+    for place, text in texts:
         try:
             network = ip_network(text if "/" in text else "", strict=False)
         except ValueError:
-            findings.error((*path, "ipBlock", *field), f"{text!r} is not a CIDR such as 203.0.113.0/24")
+            findings.error((*path, "ipBlock", *place), f"{text!r} is not a CIDR such as 203.0.113.0/24")
             return
         if outer and (network.network_address not in outer or network.prefixlen <= outer.prefixlen):
-            findings.error((*path, "ipBlock", *field), f"{text} is not a smaller part of {outer}")
+            findings.error((*path, "ipBlock", *place), f"{text} is not a smaller part of {outer}")
         outer = outer or network
 
 

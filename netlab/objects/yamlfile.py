@@ -23,9 +23,7 @@ _WORDS: dict[str, Any] = {
     for word in words.split()
     for spelling in (word, word.title(), word.upper())
 } | {"": None}
-_INTEGER = re.compile(
-    r"[-+]?(0x[0-9a-f]{1,16}|0o?[0-7]{1,22}|0b[01]{1,64}|[1-9][0-9]{0,19}|0)", re.IGNORECASE
-)
+_INTEGER = re.compile(r"[-+]?(0x[0-9a-f]{1,16}|0o?[0-7]{1,22}|0b[01]{1,64}|[1-9][0-9]{0,19}|0)", re.IGNORECASE)
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 
 
@@ -51,6 +49,10 @@ def _plain(text: str) -> Any:
     return text
 
 
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1
+
+
 class _Reader:
     def __init__(self, data: bytes, source: str) -> None:
         # Files joined with `cat` have byte order marks in the middle, where libyaml takes them for text.
@@ -73,10 +75,10 @@ class _Reader:
         return self._parser.get_event()
 
     def _fail(self, event: Any, message: str) -> NetlabError:
-        return NetlabError(f"{self._source}:{event.start_mark.line + 1}: {message}")
+        return NetlabError(f"{self._source}:{_line(event)}: {message}")
 
     def _value(self, event: Any, path: FieldPath) -> Any:
-        self._tree.lines.setdefault(path, event.start_mark.line + 1)
+        self._tree.lines.setdefault(path, _line(event))
         kind = type(event)
         if kind is yaml.AliasEvent:
             return self._alias(event, len(path))
@@ -122,7 +124,7 @@ class _Reader:
             if event.implicit[0] and isinstance(_WORDS.get(key), bool):
                 key = str(_WORDS[key]).lower()
             here = (*path, key)
-            self._tree.lines[here] = event.start_mark.line + 1
+            self._tree.lines[here] = _line(event)
             value = self._value(self._next(), here)
             if key == "<<" and event.implicit[0]:
                 for other in value if isinstance(value, list) else [value]:

@@ -38,6 +38,18 @@ def open_tap(namespaces: Namespaces, netns: str, device: str | None = None) -> s
     return tap
 
 
+def stamps_on_arrival(namespaces: Namespaces, netns: str) -> bool:
+    """The kernel starts to a moment after a tap first asks. Until then, frames are stamped when they are read."""
+    with namespaces.socket(netns, socket.SOCK_DGRAM) as loop:
+        loop.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
+        loop.settimeout(1)
+        loop.bind(("127.0.0.1", 0))
+        loop.sendto(b"", loop.getsockname())
+        sent = time.time_ns()
+        whole, fraction = struct.unpack("qq", loop.recvmsg(1, 64)[1][0][2])
+    return bool(whole * 10**9 + fraction < sent)
+
+
 def frames(tap: socket.socket, seconds: float | None) -> Iterator[Frame]:
     """Those that are waiting, and those that come within the time."""
     deadline = None if seconds is None else time.time() + seconds
@@ -46,7 +58,7 @@ def frames(tap: socket.socket, seconds: float | None) -> Iterator[Frame]:
     while arrivals.poll(None if deadline is None else max(0, deadline - time.time()) * 1000):
         data, details, _, (device, _, kind, *_) = tap.recvmsg(SNAPSHOT, 64)
         whole, fraction = struct.unpack("qq", details[0][2])
-        if deadline and whole + fraction / 1e9 > deadline:
+        if seconds and deadline and whole + fraction / 1e9 > deadline:
             return
         # On loopback each frame is seen twice, leaving and arriving.
         if not (device == "lo" and kind == socket.PACKET_OUTGOING):

@@ -29,11 +29,7 @@ def describe(check: Obj) -> str:
 
 
 def wanted(check: Obj) -> str:
-    words = [
-        check.get("expect", "allowed"),
-        check.get("reason"),
-        check.get("where") and f"at {check['where']}",
-    ]
+    words = [check.get("expect", "allowed"), check.get("reason"), check.get("where") and f"at {check['where']}"]
     return f"status {check['status']}" if "status" in check else " ".join(filter(None, words))
 
 
@@ -66,9 +62,7 @@ def _tries(objects: Objects, destination: Target) -> int:
     if not destination.obj or not destination.is_service:
         return 1
     slices = objects.find(kinds.ENDPOINT_SLICE.name, core.namespace(destination.obj))
-    backends = sum(
-        len(one["endpoints"]) for one in slices if services.served_by(one) == core.key(destination.obj)
-    )
+    backends = sum(len(one["endpoints"]) for one in slices if services.served_by(one) == core.key(destination.obj))
     return backends * _TRIES_PER_BACKEND if backends > 1 else 1
 
 

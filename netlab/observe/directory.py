@@ -90,9 +90,7 @@ class Directory:
         self.wires = {end.index: wire for wire in wires for end in (wire.cable.near, wire.cable.far)}
         self._machines = {segment.gateway: (ROUTER_TARGET, "") for segment in lab.segments}
         self._machines |= {host.address: (f"host/{name}", "") for name, host in lab.hosts.items()}
-        self._machines |= {
-            one: (f"node/{name}", name) for name, node in lab.nodes.items() for one in node.addresses
-        }
+        self._machines |= {one: (f"node/{name}", name) for name, node in lab.nodes.items() for one in node.addresses}
 
     def who(self, address: str, identity: int = 0) -> Who:
         if not identity:
@@ -126,9 +124,7 @@ class Directory:
             known = self._maps.places.get(layout.Wide(cookie))
             return self.place(topology.pod_namespace(known.endpoint)) if known else None
         if wire := self.wires.get(index):
-            return self._places[
-                (wire.cable.near if wire.cable.near.index == index else wire.cable.far).namespace
-            ]
+            return self._places[(wire.cable.near if wire.cable.near.index == index else wire.cable.far).namespace]
         return self._places.get(f"node-{index // ENDPOINTS_PER_NODE}")
 
     def address_of(self, place: Place) -> str:

@@ -14,13 +14,7 @@ from scapy.utils import RawPcapWriter  # noqa: E402
 
 def _headers(ip: Any) -> dict[str, Any]:
     inner = ip.payload
-    fields = {
-        "source": ip.src,
-        "destination": ip.dst,
-        "length": ip.len,
-        "ttl": ip.ttl,
-        "df": bool(ip.flags.DF),
-    }
+    fields = {"source": ip.src, "destination": ip.dst, "length": ip.len, "ttl": ip.ttl, "df": bool(ip.flags.DF)}
     fields |= {"protocol": ip.sprintf("%IP.proto%").upper(), "fragment": bool(ip.flags.MF or ip.frag)}
     if isinstance(inner, TCP | UDP):
         fields |= {"source_port": inner.sport, "destination_port": inner.dport}
@@ -52,18 +46,13 @@ def headers_text(fields: dict[str, Any]) -> str:
         f"ttl {fields['ttl']}",
         *(word for word in ("df", "fragment") if fields[word]),
     ]
-    return (
-        f"{' > '.join(ends)} {fields['protocol']} {fields.get('detail', '')}".strip()
-        + f" ({', '.join(notes)})"
-    )
+    return f"{' > '.join(ends)} {fields['protocol']} {fields.get('detail', '')}".strip() + f" ({', '.join(notes)})"
 
 
 def text(frame: bytes) -> str:
     found = layers(frame)
     if "outer" in found:
-        return (
-            f"{headers_text(found['outer'])} VXLAN {found['outer']['vni']}: {headers_text(found['packet'])}"
-        )
+        return f"{headers_text(found['outer'])} VXLAN {found['outer']['vni']}: {headers_text(found['packet'])}"
     return found.get("summary") or headers_text(found["packet"])
 
 

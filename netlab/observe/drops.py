@@ -4,7 +4,7 @@ They rest on the kernel's reason and on its devices and routes as they are now, 
 Faults. The reason is often missing, and more so on older kernels, so the evidence is asked first.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from ipaddress import IPv4Address
 
 from netlab.datapath import tracer
@@ -72,14 +72,11 @@ class Drop:
             return self._lost("NO_NEIGHBOR", text)
         if name.startswith("NEIGH_"):
             hop = route.via if route and route.via else self._wire.destination
-            text = (
-                f"{self._here} has no neighbour entry for {hop} on {self._device}, and nothing answered ARP"
-            )
+            text = f"{self._here} has no neighbour entry for {hop} on {self._device}, and nothing answered ARP"
             return self._lost("NO_NEIGHBOR", text)
         if name.startswith("QDISC"):
             return self._lost(
-                name,
-                f"the queue of {self._device} on {self._here} is full: the link is slower than the sender",
+                name, f"the queue of {self._device} on {self._here} is full: the link is slower than the sender"
             )
         if self.place.netns == topology.SWITCH:
             return self._lost(
@@ -127,13 +124,14 @@ class Drop:
 
     def _firewall(self) -> Account:
         if self.event.packet.is_fragmentation_needed and not self.event.outer:
-            what = f'the ICMP "fragmentation needed" error for {short(self.destination.name)}, which path MTU discovery depends on'
+            what = (
+                f'the ICMP "fragmentation needed" error for {short(self.destination.name)}, '
+                "which path MTU discovery depends on"
+            )
         elif self.event.outer:
             what = f"{service_text(self._wire)}, the VXLAN tunnel that carries pods' traffic between nodes"
         else:
-            what = (
-                f"{service_text(self._wire)} from {short(self.source.name)} to {short(self.destination.name)}"
-            )
+            what = f"{service_text(self._wire)} from {short(self.source.name)} to {short(self.destination.name)}"
         return self._lost(
             "FIREWALL",
             f"a firewall rule on {self._here} dropped {what}; see: netlab exec {self._where} -- nft list ruleset",
@@ -141,7 +139,10 @@ class Drop:
 
     def _no_socket(self) -> Account | None:
         if self.event.outer:
-            text = f"nothing on {self._here} takes VXLAN packets on {service_text(self._wire)}: its {VXLAN_DEVICE} is down or gone"
+            text = (
+                f"nothing on {self._here} takes VXLAN packets on {service_text(self._wire)}: "
+                f"its {VXLAN_DEVICE} is down or gone"
+            )
             return self._lost("NO_TUNNEL_PEER", text)
         if self.event.packet.protocol == ICMP:
             return None
@@ -157,26 +158,22 @@ class Drop:
             return None
         mtu = min(link.mtu, route.mtu or link.mtu)
         what = link.name if mtu == link.mtu else f"the route through {link.name}"
-        text = f"{size_text(self.event)} does not fit {what} (MTU {mtu}) on {self._here}; an ICMP error tells {short(self.source.name)} to send less"
+        text = (
+            f"{size_text(self.event)} does not fit {what} (MTU {mtu}) on {self._here}; "
+            f"an ICMP error tells {short(self.source.name)} to send less"
+        )
         return Account(self._where, link.name, text, "MTU_EXCEEDED")
 
     def _ends(self, index: int) -> list[tuple[str, Device]]:
         """Both ends of a device's link, each with the target to blame for it."""
         if wire := self.directory.wires.get(index):
-            return [
-                (wire.owner, wire.cable.near),
-                (wire.owner, wire.cable.far._replace(name=wire.cable.near.name)),
-            ]
+            return [(wire.owner, wire.cable.near), (wire.owner, replace(wire.cable.far, name=wire.cable.near.name))]
         endpoint = self.place.endpoint if index == POD_DEVICE_INDEX else index
         pod = self.directory.pod(endpoint) if endpoint >= ENDPOINTS_PER_NODE else None
         if not pod or pods.node(pod) not in self.directory.lab.nodes:
-            return (
-                [(self._where, Device(self.place.netns, VXLAN_DEVICE, index))] if index == VXLAN_INDEX else []
-            )
+            return [(self._where, Device(self.place.netns, VXLAN_DEVICE, index))] if index == VXLAN_INDEX else []
         inner = Device(topology.pod_namespace(endpoint), "eth0", POD_DEVICE_INDEX)
-        outer = Device(
-            self.directory.lab.nodes[pods.node(pod)].namespace, topology.pod_veth(endpoint), endpoint
-        )
+        outer = Device(self.directory.lab.nodes[pods.node(pod)].namespace, topology.pod_veth(endpoint), endpoint)
         return [(self.directory.pod_name(endpoint), inner), (f"node/{pods.node(pod)}", outer)]
 
     def _link_down(self, unrouted: bool) -> Account | None:
@@ -185,9 +182,7 @@ class Drop:
                 link = self.kernel.link(end.namespace, end.index)
                 if not link or not link.up:
                     state = "down" if link else "gone"
-                    return Account(
-                        owner, end.name, f"the link of {short(owner)} ({end.name}) is {state}", "LINK_DOWN"
-                    )
+                    return Account(owner, end.name, f"the link of {short(owner)} ({end.name}) is {state}", "LINK_DOWN")
         return None
 
     def _next_links(self, unrouted: bool) -> list[int]:
@@ -207,11 +202,7 @@ class Drop:
         if not unrouted:
             return []
         if not own:
-            return (
-                [onward.uplink.far.index]
-                if isinstance(onward, topology.Host) and not self.place.endpoint
-                else []
-            )
+            return [onward.uplink.far.index] if isinstance(onward, topology.Host) and not self.place.endpoint else []
         if onward is own:
             return [pods.endpoint(target.pod)] if target.pod else []
         return [own.uplink.near.index, *([VXLAN_INDEX] if target.pod and lab.backend == "vxlan" else [])]

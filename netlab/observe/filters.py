@@ -37,9 +37,7 @@ def _side_test(flag: str, value: str, namespaces: list[str], directory: Director
         case "pod":
             return _named(value, namespaces, lambda who: core.name(who.pod) if who.pod else "")
         case "service":
-            return _named(
-                value, namespaces, lambda who: core.name(who.obj) if who.obj and not who.pod else ""
-            )
+            return _named(value, namespaces, lambda who: core.name(who.obj) if who.obj and not who.pod else "")
         case "workload":
             name = value.rpartition("/")[2]
             return lambda who, _: bool(who.pod and pods.workload(who.pod)[1] == name)
@@ -50,9 +48,7 @@ def _side_test(flag: str, value: str, namespaces: list[str], directory: Director
             reserved = {one.value: {f"reserved:{one.label}": ""} for one in Reserved}
             return lambda who, _: selectors.matches(
                 selector,
-                core.labels(who.pod) | directory.labels(who.identity)
-                if who.pod
-                else reserved.get(who.identity, {}),
+                core.labels(who.pod) | directory.labels(who.identity) if who.pod else reserved.get(who.identity, {}),
             )
         case "fqdn":
             hosts = {
@@ -78,9 +74,7 @@ def _at(side: str, test: _SideTest, flow: Flow) -> bool:
     ports = (packet.source_port, packet.destination_port) if has_ports(packet) else (-1, -1)
     if side != "to" and test(flow.source, ports[0]):
         return True
-    return side != "from" and (
-        test(flow.destination, ports[1]) or bool(flow.backend and test(flow.backend, ports[1]))
-    )
+    return side != "from" and (test(flow.destination, ports[1]) or bool(flow.backend and test(flow.backend, ports[1])))
 
 
 def _test(flag: str, value: str, namespaces: list[str], directory: Directory) -> Test:
@@ -113,14 +107,9 @@ def _test(flag: str, value: str, namespaces: list[str], directory: Directory) ->
 
 def build(flags: Mapping[str, list[str]], directory: Directory) -> Test:
     """A flag whose name starts with `not-` keeps flows out."""
-    namespaces = [
-        value for flag in ("namespace", "from-namespace", "to-namespace") for value in flags.get(flag, ())
-    ]
+    namespaces = [value for flag in ("namespace", "from-namespace", "to-namespace") for value in flags.get(flag, ())]
     groups = [
-        (
-            flag.startswith("not-"),
-            [_test(flag.removeprefix("not-"), value, namespaces, directory) for value in values],
-        )
+        (flag.startswith("not-"), [_test(flag.removeprefix("not-"), value, namespaces, directory) for value in values])
         for flag, values in flags.items()
     ]
     return lambda flow: all(any(test(flow) for test in tests) != negated for negated, tests in groups)

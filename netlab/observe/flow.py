@@ -79,7 +79,10 @@ class Flow:
         if self.error_lost:
             lost = self.error_lost.account
             fate = "filtered" if lost.reason == "FIREWALL" else f"lost too ({lost.reason})"
-            text = f"{text.partition(';')[0]}; the ICMP error was {fate} on {short(lost.where)}, so {short(self.source.name)} will never learn"
+            text = (
+                f"{text.partition(';')[0]}; the ICMP error was {fate} on {short(lost.where)}, "
+                f"so {short(self.source.name)} will never learn"
+            )
         return text if self.count == 1 else f"{self.count:,} more packets like this: {text}"
 
 
@@ -100,8 +103,4 @@ def service_text(packet: Packet) -> str:
     """What the packet is for: "TCP 80", "ICMP"."""
     if has_ports(packet):
         return f"{protocol_name(packet)} {packet.destination_port}"
-    return (
-        f"a fragment of {protocol_name(packet)}"
-        if packet.fragment & LATER_FRAGMENT
-        else protocol_name(packet)
-    )
+    return f"a fragment of {protocol_name(packet)}" if packet.fragment & LATER_FRAGMENT else protocol_name(packet)

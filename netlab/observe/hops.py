@@ -20,9 +20,7 @@ class Hop(NamedTuple):
     overhead: int  # what the tunnel has added by this point
 
 
-def walk(
-    place: Place | None, address: str, directory: Directory, kernel: Inspector, maps: Maps
-) -> Iterator[Hop]:
+def walk(place: Place | None, address: str, directory: Directory, kernel: Inspector, maps: Maps) -> Iterator[Hop]:
     heading = address
 
     def hop(place: Place, index: int, limit: int | None = None) -> Iterator[Hop]:

@@ -1,6 +1,7 @@
 """A flow as JSON: Hubble's fields under `flow`, and netlab's own under `netlab`."""
 
 import time
+import uuid
 from typing import Any
 
 from netlab.datapath.events import ICMP, TCP, Kind, Packet, Reason
@@ -23,10 +24,7 @@ def timestamp(nanoseconds: int) -> str:
 
 def labels(who: Who, directory: Directory) -> list[str]:
     if who.pod:
-        return [
-            f"k8s:{key}={value}"
-            for key, value in (directory.labels(who.identity) or core.labels(who.pod)).items()
-        ]
+        return [f"k8s:{key}={value}" for key, value in (directory.labels(who.identity) or core.labels(who.pod)).items()]
     reserved = (
         Reserved.WORLD
         if who.identity in CIDR_NUMBERS
@@ -40,11 +38,7 @@ def labels(who: Who, directory: Directory) -> list[str]:
 def _endpoint(who: Who, directory: Directory) -> dict[str, Any]:
     fields: dict[str, Any] = {"identity": int(who.identity), "labels": labels(who, directory)}
     if who.pod:
-        fields |= {
-            "ID": pods.endpoint(who.pod),
-            "namespace": core.namespace(who.pod),
-            "pod_name": core.name(who.pod),
-        }
+        fields |= {"ID": pods.endpoint(who.pod), "namespace": core.namespace(who.pod), "pod_name": core.name(who.pod)}
         kind, name = pods.workload(who.pod)
         if kind != "Pod":
             fields["workloads"] = [{"name": name, "kind": kind}]
@@ -71,7 +65,7 @@ def to_json(flow: Flow, directory: Directory) -> dict[str, Any]:
     l4, summary = _transport(packet)
     fields: dict[str, Any] = {
         "time": timestamp(flow.time),
-        "uuid": f"{flow.time >> 32:08x}-{flow.time >> 16 & 0xFFFF:04x}-{flow.time & 0xFFFF:04x}-0000-{flow.serial:012x}",
+        "uuid": str(uuid.UUID(int=flow.time << 64 | flow.serial)),
         "verdict": flow.verdict,
         "IP": {"source": packet.source, "destination": packet.destination, "ipVersion": "IPv4"},
         "l4": l4,
@@ -79,8 +73,7 @@ def to_json(flow: Flow, directory: Directory) -> dict[str, Any]:
         "destination": _endpoint(flow.destination, directory),
         "Type": "SOCK" if event.netns and event.kind != Kind.KERNEL_DROP else "L3_L4",
         "node_name": flow.node,
-        "event_type": {"type": _EVENT_TYPES[flow.type]}
-        | ({"sub_type": _CODES[reason]} if reason in _CODES else {}),
+        "event_type": {"type": _EVENT_TYPES[flow.type]} | ({"sub_type": _CODES[reason]} if reason in _CODES else {}),
         "Summary": summary,
     }
     optional: dict[str, Any] = {

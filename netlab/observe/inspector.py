@@ -22,11 +22,7 @@ class Inspector(AbstractContextManager["Inspector"]):
         self._open.close()
 
     def _connect(self, netns: str) -> Netlink | None:
-        return (
-            self._open.enter_context(Netlink(self._namespaces, netns))
-            if self._namespaces.exists(netns)
-            else None
-        )
+        return self._open.enter_context(Netlink(self._namespaces, netns)) if self._namespaces.exists(netns) else None
 
     def _link(self, netns: str, index: int) -> rtnl.Link | None:
         netlink = self._netlink(netns)

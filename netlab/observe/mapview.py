@@ -26,17 +26,13 @@ class MapView:
         return {identity: sorted(networks) for identity, networks in members.items()}
 
     def _pods(self, networks: list[IPv4Network]) -> list[str]:
-        return sorted(
-            who.name for one in networks if (who := self._directory.who(str(one.network_address))).pod
-        )
+        return sorted(who.name for one in networks if (who := self._directory.who(str(one.network_address))).pod)
 
     def _name(self, identity: int, members: dict[int, list[IPv4Network]]) -> str:
         networks = members.get(identity, [])
         if identity in POD_NUMBERS:
             pods = self._pods(networks)
-            return (pods[0] if pods else "no running pod") + (
-                f" and {len(pods) - 1} more" if len(pods) > 1 else ""
-            )
+            return (pods[0] if pods else "no running pod") + (f" and {len(pods) - 1} more" if len(pods) > 1 else "")
         return (
             "any"
             if not identity
@@ -53,9 +49,7 @@ class MapView:
                 "labels": [f"k8s:{key}={value}" for key, value in self._directory.labels(identity).items()]
                 if identity in POD_NUMBERS
                 else [
-                    f"reserved:{Reserved(identity).label}"
-                    if identity < POD_NUMBERS.start
-                    else f"cidr:{networks[0]}"
+                    f"reserved:{Reserved(identity).label}" if identity < POD_NUMBERS.start else f"cidr:{networks[0]}"
                 ],
                 "addresses": [str(network) for network in networks],
                 "pods": self._pods(networks) if identity in POD_NUMBERS else [],
@@ -82,21 +76,12 @@ class MapView:
             )
         anything = {"peer_identity": 0, "peer": "any", "protocol": "any", "port": "any"}
         return [
-            {
-                "identity": index.number,
-                "pods": self._name(index.number, members),
-                "direction": str(direction),
-                **row,
-            }
+            {"identity": index.number, "pods": self._name(index.number, members), "direction": str(direction), **row}
             for index, subject in sorted(self._maps.subjects.read().items())
             for direction, number in zip(Direction, subject, strict=True)
             for row in [
                 *sets[number],
-                {
-                    "action": "deny" if number else "allow",
-                    **anything,
-                    "rule": "isolated" if number else "not isolated",
-                },
+                {"action": "deny" if number else "allow", **anything, "rule": "isolated" if number else "not isolated"},
             ]
         ]
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from netlab.client.component import Component
 from netlab.datapath import events, layout
-from netlab.datapath.events import FLOOD, ICMP, Event, Kind, Packet
+from netlab.datapath.events import FLOOD, ICMP, LATER_FRAGMENT, MORE_FRAGMENTS, Event, Kind, Packet
 from netlab.datapath.maps import Maps
 from netlab.kernel import bpf, conntrack
 from netlab.kernel.netns import Namespaces
@@ -27,14 +27,7 @@ _log = logging.getLogger(__name__)
 
 
 def _fingerprint(packet: Packet) -> Hashable:
-    return (
-        packet.source,
-        packet.destination,
-        packet.protocol,
-        packet.source_port,
-        packet.destination_port,
-        packet.id,
-    )
+    return (packet.source, packet.destination, packet.protocol, packet.source_port, packet.destination_port, packet.id)
 
 
 class Observer:
@@ -45,6 +38,7 @@ class Observer:
         self._ring = bpf.Ring(maps.events)
         self._floods: dict[int, Flow] = {}
         self._counted: dict[int, int] = {}
+        self._broken: dict[Hashable, None] = {}
         self._too_big: dict[Hashable, Flow] = {}
         self._lost_errors: dict[Hashable, Flow] = {}
         component.trigger(self._start)
@@ -87,36 +81,24 @@ class Observer:
         if not place:
             return None  # it has been deleted since
         packet = self._as_sent(event, place)
-        ends = (
-            (event.identity, event.peer_identity)
-            if event.direction
-            else (event.peer_identity, event.identity)
-        )
-        source, destination = (
-            directory.who(packet.source, ends[0]),
-            directory.who(packet.destination, ends[1]),
-        )
+        ends = (event.identity, event.peer_identity) if event.direction else (event.peer_identity, event.identity)
+        source, destination = (directory.who(packet.source, ends[0]), directory.who(packet.destination, ends[1]))
         if event.kind == Kind.KERNEL_DROP:
             account = Drop(event, place, source, destination, directory, kernel).account()
         else:
             account = verdicts.account(event, place, source, destination, directory)
         if not account:
             return None
-        backend = (
-            directory.who(event.related.destination)
-            if event.kind == Kind.TRANSLATE and event.related
-            else None
-        )
+        if account.reason and packet.fragment & (MORE_FRAGMENTS | LATER_FRAGMENT):
+            # A node reassembles a datagram and cuts it up again. If a piece is refused, it frees the rest.
+            datagram = place, packet.source, packet.destination, packet.id
+            if account.reason == "NOT_SPECIFIED" and datagram in self._broken:
+                return None
+            _remember(self._broken, datagram, None)
+        backend = directory.who(event.related.destination) if event.kind == Kind.TRANSLATE and event.related else None
         node = account.where.removeprefix("node/") if account.where.startswith("node/") else place.node
         return Flow(
-            event,
-            packet,
-            source,
-            destination,
-            node,
-            account,
-            directory.policies.rules.get(event.rule),
-            backend,
+            event, packet, source, destination, node, account, directory.policies.rules.get(event.rule), backend
         )
 
     def _as_sent(self, event: Event, place: Place) -> Packet:
@@ -132,11 +114,7 @@ class Observer:
         if packet.protocol == ICMP:
             forward = forward._replace(destination_port=packet.source_port)
         back = conntrack.Flow(
-            packet.protocol,
-            forward.destination,
-            forward.source,
-            forward.destination_port,
-            forward.source_port,
+            packet.protocol, forward.destination, forward.source, forward.destination_port, forward.source_port
         )
         for address, reply in ((packet.source, back), (packet.destination, forward)):
             node = self.directory.lab.machines.get(self.directory.who(address).name)

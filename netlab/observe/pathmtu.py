@@ -24,9 +24,7 @@ async def _send(observer: Observer, probe: Probe, size: int) -> Result:
 
 async def measure(observer: Observer, maps: Maps, probe: Probe) -> dict[str, Any]:
     if probe.destination.is_service:
-        raise NetlabError(
-            f"each backend of {probe.destination.name} has a path of its own; name one of its pods"
-        )
+        raise NetlabError(f"each backend of {probe.destination.name} has a path of its own; name one of its pods")
     directory, netns = observer.directory, probe.source.inside()
     with Inspector(observer.namespaces) as kernel:
         path = list(hops.walk(directory.place(netns), probe.destination.address, directory, kernel, maps))

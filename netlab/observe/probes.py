@@ -55,9 +55,7 @@ class Result:
 
 
 async def send(observer: Observer, probe: Probe) -> Result:
-    if probe.destination.is_service and (
-        probe.protocol == "ICMP" or (probe.protocol == "TCP" and probe.size)
-    ):
+    if probe.destination.is_service and (probe.protocol == "ICMP" or (probe.protocol == "TCP" and probe.size)):
         raise NetlabError(
             f"{probe.destination.name} answers only connections to its ports; name one of its pods for this"
         )
@@ -102,9 +100,7 @@ async def _connect(observer: Observer, attempt: Attempt, probe: Probe) -> Result
     try:
         return Result(
             "allowed",
-            status=await transfer.converse(
-                attempt, probe.destination.address, probe.transfer, probe.http or {}
-            ),
+            status=await transfer.converse(attempt, probe.destination.address, probe.transfer, probe.http or {}),
         )
     except transfer.Stalled as stall:
         if not attempt.drops:
@@ -124,9 +120,7 @@ async def _exchange(observer: Observer, attempt: Attempt, probe: Probe) -> Resul
     padding = bytes(max(probe.size - SMALLEST[probe.protocol], 0) if probe.size else 8)
     if probe.protocol == "TCP":
         # A connection would cut the data to fit, so the SYN itself is made to carry it.
-        reserved = attempt.exits.enter_context(
-            observer.namespaces.socket(probe.source.inside(), socket.SOCK_STREAM)
-        )
+        reserved = attempt.exits.enter_context(observer.namespaces.socket(probe.source.inside(), socket.SOCK_STREAM))
         reserved.bind(("", 0))
         port = reserved.getsockname()[1]
         data = _syn(attempt.socket.getsockname()[0], port, probe, padding)
@@ -154,9 +148,7 @@ async def _exchange(observer: Observer, attempt: Attempt, probe: Probe) -> Resul
 def _syn(source: str, port: int, probe: Probe, padding: bytes) -> bytes:
     segment = struct.pack("!HHIIBBHHH", port, probe.port, 1, 0, 5 << 4, 0x02, 65535, 0, 0) + padding
     pseudo = (
-        socket.inet_aton(source)
-        + socket.inet_aton(probe.destination.address)
-        + struct.pack("!HH", TCP, len(segment))
+        socket.inet_aton(source) + socket.inet_aton(probe.destination.address) + struct.pack("!HH", TCP, len(segment))
     )
     checksum = -int.from_bytes(pseudo + segment[:20]) % 0xFFFF  # the padding is zeros
     return segment[:16] + checksum.to_bytes(2) + segment[18:]
@@ -189,15 +181,8 @@ def _after_error(error: OSError, attempt: Attempt, probe: Probe, recent: list[Fl
     if error.errno == errno.EMSGSIZE:
         text = f"a {probe.size}-byte packet does not fit the MTU of {short(source.name)} itself"
         return Result("dropped", "MTU_EXCEEDED", source.name, "eth0", text)
-    if (
-        error.errno in (errno.ENETUNREACH, errno.EHOSTUNREACH)
-        and attempt.socket.getsockname()[0] == "0.0.0.0"
-    ):
+    if error.errno in (errno.ENETUNREACH, errno.EHOSTUNREACH) and attempt.socket.getsockname()[0] == "0.0.0.0":
         return Result(
-            "dropped",
-            "NO_ROUTE",
-            source.name,
-            "",
-            f"{short(source.name)} has no route to {destination.address}",
+            "dropped", "NO_ROUTE", source.name, "", f"{short(source.name)} has no route to {destination.address}"
         )
     return Result("inconclusive", explanation=f"{error.strerror}, and no drop was seen")

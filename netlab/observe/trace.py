@@ -37,9 +37,7 @@ _one_at_a_time = asyncio.Lock()
 def _tap(observer: Observer, netns: str) -> socket.socket:
     tap = capture.open_tap(observer.namespaces, netns)
     code = ctypes.create_string_buffer(b"".join(struct.pack("=HBBI", *step) for step in _FILTER))
-    tap.setsockopt(
-        socket.SOL_SOCKET, _SO_ATTACH_FILTER, struct.pack("HP", len(_FILTER), ctypes.addressof(code))
-    )
+    tap.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, struct.pack("HP", len(_FILTER), ctypes.addressof(code)))
     list(capture.frames(tap, 0))  # whatever came before the filter
     return tap
 
@@ -67,15 +65,15 @@ def _concerns(flow: Flow, probe: Probe) -> bool:
 async def follow(observer: Observer, probe: Probe, possible_ends: list[str]) -> dict[str, Any]:
     """`possible_ends` are the namespaces of the pods that the packet may be delivered to."""
     directory = observer.directory
-    names = dict.fromkeys(
-        [probe.source.inside(), topology.SWITCH, *directory.lab.namespaces.values(), *possible_ends]
-    )
+    names = dict.fromkeys([probe.source.inside(), topology.SWITCH, *directory.lab.namespaces.values(), *possible_ends])
     places: list[Place] = [place for name in names if (place := directory.place(name))]
     steps: list[dict[str, Any]] = []
     async with _one_at_a_time:
         taps = ExitStack()
         try:
             opened = {place: taps.enter_context(_tap(observer, place.netns)) for place in places}
+            while not capture.stamps_on_arrival(observer.namespaces, topology.SWITCH):
+                await asyncio.sleep(0.001)
             observer.catch_up()
             start = observer.log.latest
             result = await probes.send(observer, replace(probe, tos=TOS_TRACE))
@@ -97,8 +95,6 @@ async def follow(observer: Observer, probe: Probe, possible_ends: list[str]) -> 
     for flow in observer.log.since(start):
         if _concerns(flow, probe):
             where, device, *_ = flow.account
-            steps.append(
-                {"time": flow.time, "where": where, "device": device, "flow": hubble.to_json(flow, directory)}
-            )
+            steps.append({"time": flow.time, "where": where, "device": device, "flow": hubble.to_json(flow, directory)})
     steps.sort(key=lambda step: step["time"])
     return {"from": probe.source.name, "to": probe.destination.name, "steps": steps, **asdict(result)}

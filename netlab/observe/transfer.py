@@ -26,9 +26,7 @@ class NotHttp(Exception):
 
 def may_recover(attempt: Attempt) -> bool:
     """Whether every drop so far was a matter of chance."""
-    return all(
-        flow.account.reason.startswith(("INJECTED_LOSS", "QDISC", "CPU_BACKLOG")) for flow in attempt.drops
-    )
+    return all(flow.account.reason.startswith(("INJECTED_LOSS", "QDISC", "CPU_BACKLOG")) for flow in attempt.drops)
 
 
 def _request(http: h11.Connection, host: str, size: int | None, asked: Obj) -> Iterator[bytes]:

@@ -19,15 +19,10 @@ def account(event: Event, place: Place, source: Who, destination: Who, directory
         return Account(place.target, "", _no_backend(event, destination), reason)
     if event.kind == Kind.TRANSLATE and event.related:
         backend = f"{directory.who(event.related.destination).name} port {event.related.destination_port}"
-        text = (
-            f"the socket asked for {destination.name} {service_text(event.packet)}, and was given {backend}"
-        )
+        text = f"the socket asked for {destination.name} {service_text(event.packet)}, and was given {backend}"
         return Account(place.target, "", text)
     return Account(
-        place.target,
-        topology.pod_veth(event.ifindex),
-        _of_veth(event, source, destination, directory),
-        reason,
+        place.target, topology.pod_veth(event.ifindex), _of_veth(event, source, destination, directory), reason
     )
 
 
@@ -90,7 +85,10 @@ def _no_backend(event: Event, destination: Who) -> str:
         return f"no Service has the address {destination.address}"
     offered = [f"{port['protocol']} {port['port']}" for port in service["spec"]["ports"]]
     if asked not in offered:
-        return f"{core.title(service)} offers {', '.join(offered)}, not {asked}; a ClusterIP answers nothing else, not even ping"
+        return (
+            f"{core.title(service)} offers {', '.join(offered)}, not {asked}; "
+            "a ClusterIP answers nothing else, not even ping"
+        )
     selector = ",".join(f"{key}={value}" for key, value in service["spec"].get("selector", {}).items())
     cause = (
         f"no ready pod with the labels {selector} has its target port"
@@ -106,9 +104,7 @@ def _of_link(event: Event, source: Who, directory: Directory) -> Account:
     if event.flags & BY_ROUTER and cable.far.namespace == topology.ROUTER:
         owner, device = topology.ROUTER_TARGET, cable.far.name
     if event.reason == Reason.INJECTED_LOSS:
-        return Account(
-            owner, device, f"the link of {short(owner)} loses packets at random, and lost this one"
-        )
+        return Account(owner, device, f"the link of {short(owner)} loses packets at random, and lost this one")
     return Account(owner, device, silently_too_big(event, f"the link of {short(owner)}", event.mtu, source))
 
 
@@ -118,4 +114,7 @@ def size_text(event: Event) -> str:
 
 
 def silently_too_big(event: Event, what: str, mtu: int, source: Who) -> str:
-    return f"{size_text(event)} does not fit {what} (MTU {mtu}); a link sends no ICMP error, so {short(source.name)} will never learn"
+    return (
+        f"{size_text(event)} does not fit {what} (MTU {mtu}); a link sends no ICMP error, "
+        f"so {short(source.name)} will never learn"
+    )

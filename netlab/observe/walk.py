@@ -19,9 +19,7 @@ def narrate(sightings: list[Step]) -> list[Step]:
             kind, text = _crossing(seen | details, last)
             last = seen | details
         if kind:
-            steps.append(
-                {"where": seen["where"], "device": seen["device"], "step": kind, "text": text, **details}
-            )
+            steps.append({"where": seen["where"], "device": seen["device"], "step": kind, "text": text, **details})
     return steps
 
 

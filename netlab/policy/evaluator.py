@@ -26,9 +26,7 @@ class Party:
     def of_pod(cls, pod: Obj, namespace: Obj) -> "Party":
         if pods.on_host_network(pod):
             return cls(pods.address(pod), pods.node(pod))
-        return cls(
-            pods.address(pod), pods.node(pod), identity.all_labels(pod, namespace), pods.named_ports(pod)
-        )
+        return cls(pods.address(pod), pods.node(pod), identity.all_labels(pod, namespace), pods.named_ports(pod))
 
 
 @dataclass(frozen=True)
@@ -40,11 +38,7 @@ class Connection:
 
     def ends(self, direction: Direction) -> tuple[Party, Party]:
         """The party whose policy applies, and its peer."""
-        return (
-            (self.destination, self.source)
-            if direction is Direction.INGRESS
-            else (self.source, self.destination)
-        )
+        return (self.destination, self.source) if direction is Direction.INGRESS else (self.source, self.destination)
 
 
 @dataclass(frozen=True)
@@ -61,9 +55,7 @@ def matches_peer(rule: Rule, peer: Party) -> bool:
             return not peer.labels and not peer.node and wanted.covers(IPv4Network(peer.address))
         return bool(peer.labels) and selectors.matches(wanted, peer.labels)
 
-    return rule.peers is None or any(
-        matches(one if isinstance(one, Block) else one.selector) for one in rule.peers
-    )
+    return rule.peers is None or any(matches(one if isinstance(one, Block) else one.selector) for one in rule.peers)
 
 
 def matches_port(rule: Rule, connection: Connection) -> bool:

@@ -23,10 +23,11 @@ def denial(connection: Connection, verdict: Verdict) -> str:
     listed = ", ".join(names[:_MOST_NAMED]) + (
         f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
     )
-    rules = [
-        rule for policy in verdict.isolated_by for rule in policy.rules if rule.direction is verdict.direction
-    ]
-    text = f"{listed} {'isolates' if len(names) == 1 else 'isolate'} the pod for {verdict.direction}, and no rule allows this"
+    rules = [rule for policy in verdict.isolated_by for rule in policy.rules if rule.direction is verdict.direction]
+    text = (
+        f"{listed} {'isolates' if len(names) == 1 else 'isolate'} the pod for {verdict.direction}, "
+        "and no rule allows this"
+    )
     miss = _nearest_miss(connection, verdict, rules)
     return f"{text}; {miss}" if miss else text
 

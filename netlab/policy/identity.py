@@ -52,9 +52,7 @@ def all_labels(pod: Obj, namespace: Obj) -> dict[str, str]:
         **{key: value for key, value in core.labels(pod).items() if not key.startswith("io.cilium.k8s.")},
         **{NAMESPACE_LABEL + key: value for key, value in core.labels(namespace).items()},
         NAMESPACE: core.namespace(pod),
-        SERVICE_ACCOUNT: pod["spec"].get("serviceAccountName")
-        or pod["spec"].get("serviceAccount")
-        or "default",
+        SERVICE_ACCOUNT: pod["spec"].get("serviceAccountName") or pod["spec"].get("serviceAccount") or "default",
     }
 
 
@@ -70,9 +68,7 @@ class Identity:
     @classmethod
     def of(cls, pod: Obj, namespace: Obj, selected_keys: Collection[str]) -> "Identity":
         labels = all_labels(pod, namespace).items()
-        kept = frozenset(
-            label for label in labels if label[0] in selected_keys or not is_incidental(label[0])
-        )
+        kept = frozenset(label for label in labels if label[0] in selected_keys or not is_incidental(label[0]))
         return cls(kept, frozenset(pods.named_ports(pod).items()))
 
     @classmethod
@@ -82,8 +78,7 @@ class Identity:
 
     def to_object(self, number: int) -> Obj:
         ports = [
-            {"name": name, "protocol": protocol, "port": port}
-            for (name, protocol), port in sorted(self.port_items)
+            {"name": name, "protocol": protocol, "port": port} for (name, protocol), port in sorted(self.port_items)
         ]
         return kinds.IDENTITY.new(str(number), spec={"labels": self.labels, "namedPorts": ports})
 

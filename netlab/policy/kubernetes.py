@@ -15,13 +15,7 @@ def read(obj: Obj) -> Policy:
     here = selectors.equal_to({identity.NAMESPACE: source.namespace})
     isolates = [direction for direction in Direction if direction.name.title() in spec["policyTypes"]]
     rules = tuple(
-        Rule(
-            source,
-            direction,
-            position,
-            _peers(rule.get(_PEER_FIELD[direction]), here),
-            _ports(rule.get("ports")),
-        )
+        Rule(source, direction, position, _peers(rule.get(_PEER_FIELD[direction]), here), _ports(rule.get("ports")))
         for direction in isolates  # rules of a direction that policyTypes leaves out have no effect
         for position, rule in enumerate(spec.get(str(direction), ()), 1)
     )
@@ -36,9 +30,7 @@ def _peer(spec: Obj, here: selectors.Selector) -> Peer | None:
     if block := spec.get("ipBlock"):
         if ":" in block["cidr"]:
             return None  # a lab has no IPv6
-        network, *excepted = (
-            IPv4Network(text, strict=False) for text in (block["cidr"], *block.get("except", ()))
-        )
+        network, *excepted = (IPv4Network(text, strict=False) for text in (block["cidr"], *block.get("except", ())))
         return Block(network, tuple(excepted))
     if "namespaceSelector" in spec:
         terms = selectors.from_spec(spec["namespaceSelector"])
@@ -56,4 +48,4 @@ def _port(spec: Obj) -> PortRange | NamedPort:
         return PortRange(spec["protocol"])
     if isinstance(port, str):
         return NamedPort(spec["protocol"], port)
-    return PortRange(spec["protocol"], port, spec.get("endPort", port))
+    return PortRange(spec["protocol"], port, spec.get("endPort") or port)

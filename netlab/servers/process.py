@@ -39,9 +39,7 @@ class Listeners:
     def refresh(self) -> str:
         """Returns what could not be listened on."""
         wanted = {
-            (protocol, port)
-            for protocol, port in self.site["ports"]
-            if protocol in _KINDS and port not in self.lent
+            (protocol, port) for protocol, port in self.site["ports"] if protocol in _KINDS and port not in self.lent
         }
         for port in self._sockets.keys() - wanted:
             self._loop.remove_reader(self._sockets[port])
@@ -87,9 +85,7 @@ class Listeners:
         self.refresh()
         for transport in list(self._connections):
             with suppress(OSError):
-                transport.get_extra_info("socket").setsockopt(
-                    socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE
-                )
+                transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
             transport.abort()
 
 

@@ -53,9 +53,7 @@ class Runtime:
     async def running(self) -> None:
         await self._restored.wait()
 
-    async def configure(
-        self, group: str, sites: Mapping[str, Site | None], *, only: bool = False
-    ) -> dict[str, str]:
+    async def configure(self, group: str, sites: Mapping[str, Site | None], *, only: bool = False) -> dict[str, str]:
         """Start, change or (with None) stop sites; with `only`, stop the group's others. Returns their problems."""
         await self.running()
         merged = sites if only else {**self._sites[group], **sites}
@@ -63,9 +61,7 @@ class Runtime:
         return await self._send(group, sites, only=only)
 
     async def _send(self, group: str, sites: Mapping[str, Site | None], *, only: bool) -> dict[str, str]:
-        reader, writer = await asyncio.open_unix_connection(
-            sock=wire.connect(self._control), limit=wire.MAX_LINE
-        )
+        reader, writer = await asyncio.open_unix_connection(sock=wire.connect(self._control), limit=wire.MAX_LINE)
         try:
             writer.write(wire.encode({"group": group, "sites": sites, "only": only}))
             answer = await reader.readline()
