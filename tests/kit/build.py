@@ -1,0 +1,85 @@
+"""Small manifests."""
+
+
+def obj(api_version, kind, path, labels=None, **fields):
+    namespace, _, name = path.rpartition("/")
+    metadata = {
+        "name": name,
+        **({"namespace": namespace} if namespace else {}),
+        **({"labels": labels} if labels else {}),
+    }
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
+
+
+def port(text):
+    """From 80, "53/UDP" or "http=8080"."""
+    name, _, rest = str(text).rpartition("=")
+    number, _, protocol = rest.partition("/")
+    return {"containerPort": int(number), "protocol": protocol or "TCP", **({"name": name} if name else {})}
+
+
+def pod_spec(ports=(80,), container=None, **spec):
+    return {"containers": [{"name": "main", "image": "any", "ports": [*map(port, ports)], **(container or {})}], **spec}
+
+
+def app(path):
+    return {"app": path.rpartition("/")[2]}
+
+
+def pod(path, node=None, labels=None, **spec):
+    return obj("v1", "Pod", path, labels or app(path), spec=pod_spec(**spec, **({"nodeName": node} if node else {})))
+
+
+def workload(kind, path, replicas=None, extra=None, **spec):
+    fields = {
+        "selector": {"matchLabels": app(path)},
+        "template": {"metadata": {"labels": app(path)}, "spec": pod_spec(**spec)},
+    }
+    fields |= ({} if replicas is None else {"replicas": replicas}) | (extra or {})
+    return obj("batch/v1" if kind == "Job" else "apps/v1", kind, path, spec=fields)
+
+
+def deployment(path, replicas=1, **spec):
+    return workload("Deployment", path, replicas, **spec)
+
+
+def service(path, ports=({"port": 80},), selects=None, **spec):
+    return obj("v1", "Service", path, spec={"selector": app(selects or path), "ports": list(ports), **spec})
+
+
+def namespace(name, **labels):
+    return obj("v1", "Namespace", name, labels)
+
+
+def match(name=None, **labels):
+    return {"matchLabels": labels | (app(name) if name else {})}
+
+
+def peer(name):
+    return {"podSelector": match(name)}
+
+
+def policy(path, selects=None, **spec):
+    types = [direction.title() for direction in ("ingress", "egress") if direction in spec]
+    spec = {"podSelector": match(selects) if selects else {}, "policyTypes": types, **spec}
+    return obj("networking.k8s.io/v1", "NetworkPolicy", path, spec=spec)
+
+
+def topology(**spec):
+    return obj("netlab.local/v1", "Topology", "lab", spec=spec)
+
+
+def fault(name, target, **spec):
+    return obj("netlab.local/v1", "Fault", name, spec={"target": target, **spec})
+
+
+def expectation(*checks):
+    return obj("netlab.local/v1", "Expectation", "expected", spec={"checks": list(checks)})
+
+
+TWO_RACKS = {
+    "segments": [{"name": "rack-a", "cidr": "192.168.10.0/24"}, {"name": "rack-b", "cidr": "192.168.20.0/24"}],
+    "nodes": [{"name": f"node-{name}", "segment": f"rack-{rack}"} for name, rack in ("aa", "ba", "cb")],
+}
+OUTSIDE = "203.0.113.10"
+HOSTS = [{"name": "web", "address": OUTSIDE, "ports": [80], "dnsNames": ["web.example.com"]}]

@@ -1,0 +1,144 @@
+"""Driving a lab through the installed command, as a user does."""
+
+import itertools
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from netlab.lab.state import LabFolder
+
+NETLAB = str(Path(sys.executable).with_name("netlab"))
+ROOT = Path(__file__).parents[2]
+SLOWDOWN = float(os.environ.get("NETLAB_TEST_SLOWDOWN", 1))  # for an emulated machine
+_numbers = itertools.count(1)
+
+
+def netlab(*words, status=0, stdin=None, **options):
+    command = [NETLAB, *map(str, words)]
+    done = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=120 * SLOWDOWN, **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    assert status is None or done.returncode == status, f"{words}: {done.returncode}\n{done.stdout}{done.stderr}"
+    return done
+
+
+def manifest(*objects):
+    return "\n---\n".join(map(json.dumps, objects))
+
+
+def eventually(condition, seconds=15):
+    """The condition's first true value."""
+    deadline = time.monotonic() + seconds * SLOWDOWN
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        os.sched_yield()
+    return value
+
+
+class Driver:
+    def __init__(self, name=None):
+        self.name = name or f"lab{os.getpid()}-{next(_numbers)}"
+        self.folder = LabFolder(self.name)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, failure, *_):
+        log = self.folder.log.read_text() if self.folder.log.exists() else ""
+        self.run("down")
+        assert failure or "Traceback" not in log, log
+
+    def run(self, *words, **options):
+        return netlab("--lab", self.name, *words, **options)
+
+    def json(self, *words, **options):
+        return json.loads(self.run(*words, "-o", "json", **options).stdout)
+
+    def up(self, *objects):
+        self.said = self.run("up", "-", stdin=manifest(*objects)).stderr
+        return self
+
+    def apply(self, *objects, **options):
+        return self.run("apply", "-f", "-", stdin=manifest(*objects), **options)
+
+    def delete(self, *objects):
+        return self.run("delete", "-f", "-", stdin=manifest(*objects))
+
+    @contextmanager
+    def having(self, *objects):
+        self.apply(*objects)
+        try:
+            yield
+        finally:
+            self.delete(*objects)
+
+    def get(self, kind, path):
+        namespace, _, name = path.rpartition("/")
+        return self.folder.call("get", kind=kind, namespace=namespace or "default", names=[name])[0]
+
+    def pods(self, selector="", namespace="default"):
+        return self.folder.call("get", kind="Pod", namespace=namespace, selector=selector)
+
+    def address(self, pod):
+        return self.get("Pod", pod)["status"]["podIP"]
+
+    def cluster_ip(self, service):
+        return self.get("Service", service)["spec"]["clusterIP"]
+
+    def exec(self, target, *command, **options):
+        return self.run("exec", target, "--", *command, **options).stdout
+
+    def python(self, target, code, **options):
+        """What the code prints, as JSON. It has `socket` and `show`."""
+        return json.loads(self.exec(target, sys.executable, "-c", script(code), **options))
+
+    @contextmanager
+    def background(self, *words):
+        """A command that runs for the block."""
+        command = [NETLAB, "--lab", self.name, *map(str, words)]
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        with subprocess.Popen(command, text=True, bufsize=1, **pipes) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+    def background_python(self, target, code):
+        return self.background("exec", target, "--", sys.executable, "-uc", script(code))
+
+    def curl(self, target, url, *options):
+        return json.loads(self.exec(target, "curl", "-sS", "--max-time", 10 * SLOWDOWN, *options, url))
+
+    def probe(self, source, destination, port=None, **fields):
+        check = {"from": source, "to": destination, **({"port": port} if port else {}), **fields}
+        return self.folder.call("send_probe", check=check, namespace="default")
+
+    def allows(self, *arguments, **fields):
+        result = self.probe(*arguments, **fields)
+        assert result["verdict"] != "inconclusive", result
+        return result["verdict"] == "allowed"
+
+    def flows(self, *flags):
+        return [json.loads(line) for line in self.run("observe", "-o", "json", *flags).stdout.splitlines()]
+
+    @contextmanager
+    def recording_drops(self):
+        """Yields a list that holds the block's drops once it has ended."""
+        start, drops = time.time_ns(), []
+        yield drops
+        drops += [
+            one for one in self.folder.stream("flows", flags={"verdict": ["DROPPED"]}, since=start) if "flow" in one
+        ]
+
+
+def script(code):
+    prelude = f"import json, socket, sys\nsocket.setdefaulttimeout({5 * SLOWDOWN})\n"
+    return prelude + "show = lambda value: print(json.dumps(value))\n" + textwrap.dedent(code)
+
+
+def reasons(drops):
+    return [(drop["flow"]["drop_reason_desc"], drop["netlab"]["where"]) for drop in drops]

@@ -1,0 +1,46 @@
+"""Running a lab's tc programs on made-up packets (BPF_PROG_RUN). Nothing is sent."""
+
+import struct
+from contextlib import closing, contextmanager
+
+from netlab.datapath.layout import Verdict
+from netlab.datapath.maps import Maps
+from netlab.kernel import bpf
+from netlab.kernel.netns import Namespaces
+from netlab.objects import pods, topology
+from netlab.policy.rules import PROTOCOLS
+
+ETHERNET = bytes(12) + b"\x08\x00"
+
+
+class Programs:
+    def __init__(self, lab, maps):
+        self.maps = maps
+        self._namespaces = Namespaces(lab.folder.namespaces)
+
+    def _passes(self, program, pod, packet, arrived_by, ethernet):
+        index = pods.endpoint(pod)
+        with self._namespaces.entered(f"node-{index // topology.ENDPOINTS_PER_NODE}"):
+            context = bytes(36) + struct.pack("=II", arrived_by, index)
+            return bpf.run_on_packet(self.maps.program(program), ethernet + bytes(packet), context) == Verdict.PASS
+
+    def leaves(self, pod, packet, ethernet=ETHERNET):
+        return self._passes("from_pod", pod, packet, pods.endpoint(pod), ethernet)
+
+    def enters(self, pod, packet, *, forwarded=True, ethernet=ETHERNET):
+        return self._passes("to_pod", pod, packet, topology.VXLAN_INDEX if forwarded else 0, ethernet)
+
+
+@contextmanager
+def programs(lab):
+    with closing(Maps(lab.folder.pins)) as maps:
+        yield Programs(lab, maps)
+
+
+def opening(source, destination, protocol, port, source_port):
+    """A connection's first packet. Packed by hand, since there are thousands."""
+    addresses = b"".join(bytes(map(int, address.split("."))) for address in (source, destination))
+    header = struct.pack("!BBHHHBBH", 0x45, 0, 40, 0, 0, 64, PROTOCOLS[protocol], 0) + addresses
+    if protocol == "ICMP":
+        return header + struct.pack("!BBHHH12x", 8, 0, 0, source_port, 1)
+    return header + struct.pack("!HH8xBB6x", source_port, port, 5 << 4, 0x02)
