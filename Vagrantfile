@@ -1,0 +1,16 @@
+# A Debian 12 VM with netlab installed:
+#   vagrant up && vagrant ssh -c 'sudo /vagrant/scripts/demo'
+Vagrant.configure("2") do |config|
+  config.vm.box = "debian/bookworm64"
+  config.vm.hostname = "netlab"
+  config.vm.synced_folder ".", "/vagrant", type: "rsync", rsync__exclude: [".git/", ".venv/"]
+
+  %w[libvirt virtualbox].each do |provider|
+    config.vm.provider provider do |machine|
+      machine.cpus = 2
+      machine.memory = 2048
+    end
+  end
+
+  config.vm.provision "shell", inline: "/vagrant/scripts/setup"
+end
