@@ -5,6 +5,8 @@
 
 #define PASS 0 /* TC_ACT_OK */
 #define DROP 2 /* TC_ACT_SHOT */
+#define REFUSE 0 /* in cgroup programs */
+#define PROCEED 1
 #define NO_PREALLOC 1
 
 #define PROTO_ICMP 1
@@ -23,6 +25,8 @@ struct settings {
     u32 policy_mode;
     __be32 service_network;
     __be32 service_mask;
+    u32 tunnelled;
+    u32 node_translates; /* Services are in nftables or iptables, not in the socket programs */
 };
 BPF_TABLE("array", u32, struct settings, settings, 1);
 

@@ -26,7 +26,10 @@ int trace_drop(struct bpf_raw_tracepoint_args *call)
     u64 net = device ? read_field(device + AT_net_device_nd_net, 8)
                      : read_field(read_field(skb + AT_sk_buff_sk, 8) + AT_sock_common_skc_net, 8);
     u64 netns = read_field(net + AT_net_net_cookie, 8);
-    if (!places.lookup(&netns) || read_field(skb + AT_sk_buff_mark, 4) == MARK_REPORTED)
+    if (!places.lookup(&netns))
+        return 0;
+    u32 mark = read_field(skb + AT_sk_buff_mark, 4);
+    if (mark == MARK_REPORTED)
         return 0;
     u16 protocol = read_field(skb + AT_sk_buff_protocol, 2);
     if (device ? protocol != bpf_htons(ETHERTYPE_IP) : reason == REASON_NOT_SPECIFIED)
@@ -45,6 +48,7 @@ int trace_drop(struct bpf_raw_tracepoint_args *call)
     event.netns = netns;
     event.ifindex = device ? read_field(device + AT_net_device_ifindex, 4) : 0;
     event.reason = reason;
+    event.mark = mark;
     report(&event, EVENT_KERNEL_DROP);
     return 0;
 }

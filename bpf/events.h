@@ -10,6 +10,7 @@ enum reason {
     INVALID_PACKET = 134,
     UNSUPPORTED_L3_PROTOCOL = 139,
     SERVICE_BACKEND_NOT_FOUND = 158,
+    ENCAPSULATION_PROHIBITED = 170,
     FRAGMENT_NOT_FOUND = 175,
     POLICY_DENY = 181,
     ENDPOINT_NOT_READY = 203,
@@ -40,7 +41,7 @@ struct event {
     u32 reason;
     u32 flood; /* its key in `floods` */
     u32 mtu;   /* of a faulty link */
-    u32 pad;
+    u32 mark;
     u8 kind;
     u8 direction;
     u8 match;

@@ -40,3 +40,14 @@ INLINE void identify(__be32 address, struct peer *peer)
     if (known)
         *peer = *known;
 }
+
+/* Only a node's own processes are `host`. Traffic from outside that a node forwards takes the node's gateway
+ * address, which the ipcache lists as ID_HOST, and must not gain the right to reach every pod. */
+INLINE u32 identity_seen(struct endpoint *self, struct peer *peer, bool forwarded_in)
+{
+    if (peer->identity != ID_REMOTE_NODE && peer->identity != ID_HOST)
+        return peer->identity;
+    if (forwarded_in && (peer->identity == ID_HOST || peer->node == self->node))
+        return ID_WORLD;
+    return peer->node == self->node ? ID_HOST : ID_REMOTE_NODE;
+}

@@ -4,6 +4,7 @@
 #define ETH_HEADER 14
 #define ETHERTYPE_IP 0x0800
 #define ETHERTYPE_ARP 0x0806
+#define VXLAN_PORT 8472
 
 #define TCP_FIN 0x01
 #define TCP_SYN 0x02

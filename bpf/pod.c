@@ -1,23 +1,12 @@
 /* The two tc hooks on the node's end of each pod's veth. */
-#include "conntrack.h"
-#include "policy.h"
-
-/* Only the node's own processes are `host`. Traffic that it forwards under its own address has been
- * masqueraded, and must not gain the node's right to reach every pod. */
-INLINE u32 identity_seen(struct __sk_buff *skb, enum direction direction, struct endpoint *self,
-                         struct peer *peer)
-{
-    if (peer->identity != ID_REMOTE_NODE || peer->node != self->node)
-        return peer->identity;
-    return direction == INGRESS && skb->ingress_ifindex ? ID_WORLD : ID_HOST;
-}
+#include "deferral.h"
 
 /* 0 to let the packet pass, or the reason to drop it. `news` says how to report one that passes. */
 INLINE enum reason inspect(struct __sk_buff *skb, enum direction direction, struct event *event,
-                           bool auditing, enum event_kind *news)
+                           struct settings *lab, enum event_kind *news)
 {
     struct packet *packet = &event->packet;
-    u32 index = event->ifindex;
+    u32 index = event->ifindex, came_by = skb->ingress_ifindex;
 
     if (skb->protocol != bpf_htons(ETHERTYPE_IP))
         return UNSUPPORTED_L3_PROTOCOL;
@@ -36,9 +25,11 @@ INLINE enum reason inspect(struct __sk_buff *skb, enum direction direction, stru
 
     struct peer peer;
     identify(direction == INGRESS ? packet->saddr : packet->daddr, &peer);
-    event->peer_identity = identity_seen(skb, direction, self, &peer);
+    event->peer_identity = identity_seen(self, &peer, direction == INGRESS && came_by);
     if (direction == EGRESS && packet->saddr != self->address)
         return INVALID_SOURCE_IP;
+    if (direction == EGRESS && could_enter_the_tunnel(lab, packet, &peer))
+        return ENCAPSULATION_PROHIBITED;
 
     u64 now = bpf_ktime_get_ns();
     bool later = packet->fragment & LATER_FRAGMENT;
@@ -65,16 +56,21 @@ INLINE enum reason inspect(struct __sk_buff *skb, enum direction direction, stru
     }
 
     /* Every forward packet is judged, so that revoking a rule cuts its connections. */
-    bool exempt = !set || (direction == INGRESS && event->peer_identity == ID_HOST);
+    bool deferred = direction == EGRESS && !peer.endpoint && will_be_translated(lab, packet, &peer);
+    bool hairpin = direction == INGRESS && came_by == index;
+    bool exempt = !set || deferred || hairpin || (direction == INGRESS && event->peer_identity == ID_HOST);
     enum reason denial = exempt ? 0 : judge(set, event);
     connection = find_connection(&key, direction, peer.endpoint, now);
-    if (denial && !auditing) {
+    bool known = connection && can_open(packet) && !(is_syn(packet) && connection->state);
+    if (deferred)
+        defer(skb, &key, !known);
+    if (denial && lab->policy_mode != MODE_AUDIT) {
         if (connection && can_open(packet))
             conntrack.delete(&key);
         return denial;
     }
     event->reason = denial;
-    if (connection && can_open(packet) && !(is_syn(packet) && connection->state)) {
+    if (known) {
         if (advance(connection, packet, false, now) || packet->protocol == PROTO_ICMP)
             *news = EVENT_TRACE;
         return 0;
@@ -82,7 +78,8 @@ INLINE enum reason inspect(struct __sk_buff *skb, enum direction direction, stru
     struct connection opened = {now + LIFETIME_OTHER, peer.endpoint};
     if (can_open(packet))
         conntrack.update(&key, &opened);
-    *news = denial ? EVENT_AUDIT : exempt ? EVENT_TRACE : EVENT_VERDICT;
+    if (!deferred)
+        *news = denial ? EVENT_AUDIT : exempt ? EVENT_TRACE : EVENT_VERDICT;
     return 0;
 }
 
@@ -98,7 +95,7 @@ INLINE int handle(struct __sk_buff *skb, enum direction direction)
     event.direction = direction;
 
     enum event_kind news = EVENT_DROP;
-    enum reason reason = inspect(skb, direction, &event, lab->policy_mode == MODE_AUDIT, &news);
+    enum reason reason = inspect(skb, direction, &event, lab, &news);
     if (reason)
         return lab->policy_mode == MODE_NONE ? PASS : drop(skb, &event, reason);
     /* A packet between pods passes two hooks. Without a verdict to tell, one report is enough. */

@@ -1,5 +1,6 @@
 /* The verdict on a packet, from two longest-prefix lookups: for its peer's identity, and for any. */
 #include "events.h"
+#include "identity.h"
 
 /* An identity's policy is a set of entries for each direction. A changed policy is written under new
  * set numbers, and takes effect in the one write that names them here. Set 0 allows everything. */
@@ -53,4 +54,10 @@ INLINE enum reason judge(u32 set, struct event *event)
     event->rule = any.rule;
     event->match = any.bits > 8 ? MATCH_L4 : any.bits ? MATCH_PROTO : MATCH_ALL;
     return any.deny ? POLICY_DENY : 0;
+}
+
+/* A node unwraps whatever reaches its VXLAN port, so a pod could send it packets in another pod's name. */
+INLINE bool could_enter_the_tunnel(struct settings *lab, struct packet *packet, struct peer *peer)
+{
+    return lab->tunnelled && packet->protocol == PROTO_UDP && packet->l4.dport == VXLAN_PORT && !peer->endpoint;
 }

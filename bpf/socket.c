@@ -2,8 +2,6 @@
 #include "events.h"
 #include "services.h"
 
-#define REFUSE 0
-#define PROCEED 1
 #define NO_ROUTE_TO_HOST 113 /* EHOSTUNREACH */
 
 /* `address` is the IPv4 address that the call names. It and the port are rewritten for a Service. */
@@ -15,11 +13,15 @@ INLINE int to_backend(struct bpf_sock_addr *call, __be32 *address)
     struct settings *lab = get_settings();
     u32 protocol = call->protocol;
 
-    if (!place || !place->node || !lab || (protocol != PROTO_TCP && protocol != PROTO_UDP))
+    if (!place || !place->node || !lab || lab->node_translates)
         return PROCEED;
-    struct frontend frontend = {*address, bpf_ntohs(call->user_port), protocol, 0};
-    struct service *service = services.lookup(&frontend);
-    if (!service && (*address & lab->service_mask) != lab->service_network)
+    if (protocol != PROTO_TCP && protocol != PROTO_UDP && protocol != PROTO_SCTP)
+        return PROCEED;
+    struct peer peer;
+    identify(*address, &peer);
+    struct frontend frontend = {*address, bpf_ntohs(call->user_port), protocol, 0, 0};
+    struct service *service = find_service(frontend, &peer, place->node);
+    if (!service && !in_service_range(lab, *address))
         return PROCEED;
 
     event.direction = EGRESS;
@@ -30,8 +32,8 @@ INLINE int to_backend(struct bpf_sock_addr *call, __be32 *address)
     /* A UDP socket keeps to one backend for as long as the backends stay the same. */
     u64 socket = bpf_get_socket_cookie(call);
     u32 choice = protocol == PROTO_TCP ? bpf_get_prandom_u32() : mix(0, socket);
-    struct backend *backend = service ? pick_backend(service, choice) : NULL;
-    if (!backend) {
+    struct backend chosen, *backend = &chosen;
+    if (!service || !pick_backend(service, &frontend, netns, choice, backend)) {
         event.reason = SERVICE_BACKEND_NOT_FOUND;
         report(&event, EVENT_DROP);
         bpf_set_retval(-NO_ROUTE_TO_HOST);
@@ -39,9 +41,10 @@ INLINE int to_backend(struct bpf_sock_addr *call, __be32 *address)
     }
 
     struct translation translation = {socket, *backend};
-    struct frontend *known = translations.lookup(&translation);
+    struct asked asked = {frontend.address, frontend.port, protocol, 0, *place};
+    struct asked *known = translations.lookup(&translation);
     if (!known || known->address != frontend.address || known->port != frontend.port) {
-        translations.update(&translation, &frontend);
+        translations.update(&translation, &asked);
         event.related.daddr = backend->address;
         event.related.l4.dport = backend->port;
         event.related.protocol = protocol;
@@ -55,11 +58,11 @@ INLINE int to_backend(struct bpf_sock_addr *call, __be32 *address)
 INLINE int to_frontend(struct bpf_sock_addr *call, __be32 *address)
 {
     struct translation translation = {bpf_get_socket_cookie(call), {*address, bpf_ntohs(call->user_port), 0}};
-    struct frontend *frontend = translations.lookup(&translation);
+    struct asked *asked = translations.lookup(&translation);
 
-    if (frontend) {
-        *address = frontend->address;
-        call->user_port = bpf_htons(frontend->port);
+    if (asked) {
+        *address = asked->address;
+        call->user_port = bpf_htons(asked->port);
     }
     return PROCEED;
 }

@@ -1,7 +1,6 @@
 /* Reading a packet anywhere in the lab, where it may be inside VXLAN or stand for many segments. */
 #include "events.h"
 
-#define VXLAN_PORT 8472
 #define VXLAN_HEADERS (8 + 8 + ETH_HEADER) /* between the outer IP header and the inner */
 
 /* Fills in the event's packets, with the lengths that they would have on a wire. */

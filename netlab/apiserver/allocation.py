@@ -6,7 +6,7 @@ from ipaddress import IPv4Address, IPv4Network, ip_address
 
 from netlab.apiserver.store import Store
 from netlab.errors import FieldPath, Invalid
-from netlab.objects import core, kinds
+from netlab.objects import core, kinds, system
 from netlab.objects.core import Key, Obj
 
 NODE_PORTS = range(30000, 32768)
@@ -77,6 +77,8 @@ class ServiceAllocator:
             return had or asked
         if is_foreign(service, network):
             raise Invalid(path, f"{asked} is outside the serviceCIDR {network}")
+        if asked == str(network[10]) and core.key(service) != system.DNS_SERVICE:
+            raise Invalid(path, f"{asked} is kept for the cluster's DNS")
         if asked:
             self._addresses.claim(int(IPv4Address(asked)), core.key(service), path)
             return asked

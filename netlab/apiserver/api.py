@@ -8,7 +8,7 @@ from netlab.apiserver.allocation import ServiceAllocator
 from netlab.apiserver.store import Store
 from netlab.client.interface import Watch
 from netlab.errors import Conflict, Invalid, NetlabError, NotFound, suggestion
-from netlab.objects import core, defaults, kinds, pods, topology, topology_spec, validation
+from netlab.objects import core, defaults, kinds, pods, targets, topology, topology_spec, validation
 from netlab.objects.core import Key, Obj
 from netlab.objects.findings import Findings
 from netlab.objects.kinds import Kind
@@ -37,6 +37,12 @@ class Api:
             near = suggestion(key[1], [name for namespace, name in stored if namespace == key[0]])
             raise NotFound(f"no {kind.name} {key[1]!r}{place}{near}")
         return stored[key]
+
+    def find(self, kind: str, namespace: str | None = None, name: str | None = None) -> list[Obj]:
+        stored = self.store.objects(kinds.ALL[kind])
+        if namespace is not None and name is not None:
+            return [stored[namespace, name]] if (namespace, name) in stored else []
+        return [obj for key, obj in stored.items() if namespace in (None, key[0]) and name in (None, key[1])]
 
     def create(self, obj: Obj) -> Obj:
         kind = kinds.of(obj)
@@ -112,7 +118,11 @@ class Api:
             _check_immutable(kind, old, obj)
         if kind is kinds.SERVICE:
             return self._services.complete(obj, old, self.topology().service_network)
-        if kind is kinds.FAULT and (target := obj["spec"]["target"]) not in (known := self.topology().namespaces):
+        if kind is kinds.FAULT and "unready" in obj["spec"]:
+            namespace, owner, name = targets.pods_meant(obj["spec"]["target"]) or ("", "", "")
+            if (namespace, name) not in self.store.objects(kinds.ALL[owner]):
+                raise Invalid(("spec", "target"), f"the lab has no {owner} {namespace}/{name}")
+        elif kind is kinds.FAULT and (target := obj["spec"]["target"]) not in (known := self.topology().namespaces):
             raise Invalid(("spec", "target"), f"the lab has no {target}{suggestion(target, list(known))}")
         if kind is kinds.TOPOLOGY:
             return topology_spec.allocate(obj, old, [])

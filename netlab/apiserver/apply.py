@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from netlab.apiserver import allocation
 from netlab.apiserver.api import Api
 from netlab.errors import Conflict, Invalid, NetlabError
-from netlab.objects import core, kinds, pods, validation
+from netlab.objects import core, kinds, pods, system, validation
 from netlab.objects.core import Obj
 
 HOSTNAME_LABEL = "kubernetes.io/hostname"
@@ -34,8 +34,9 @@ def apply(api: Api, objects: list[Obj]) -> Applied:
         enumerate(objects), key=lambda pair: (order.index(pair[1]["kind"]), not _asks_for_numbers(pair[1]))
     )
     named = list(filter(None, map(_named_node, objects)))
+    first = not api.topology_object()
     with api.store.transaction():
-        if not api.topology_object() and not any(kinds.of(obj) is kinds.TOPOLOGY for obj in objects):
+        if first and not any(kinds.of(obj) is kinds.TOPOLOGY for obj in objects):
             api.create(kinds.TOPOLOGY.new("default"))
         for position, obj in ordered:
             try:
@@ -49,6 +50,9 @@ def apply(api: Api, objects: list[Obj]) -> Applied:
                 raise Rejected(position, Invalid((), str(conflict))) from None
         for name in kinds.BUILT_IN_NAMESPACES:
             _ensure_namespace(api, name)
+        for obj in system.dns_objects(api.topology()) if first else ():
+            if core.key(obj) not in api.store.objects(kinds.of(obj)):
+                api.create(obj)
         check_pod_count(api)
     if api.topology().policy == "none" and any(kinds.of(obj) is kinds.NETWORK_POLICY for obj in objects):
         result.warnings.append("policies are stored but not enforced: the Topology says `policy: none`")
@@ -92,12 +96,17 @@ def _apply_one(api: Api, obj: Obj, warnings: list[str]) -> str:
         _ensure_namespace(api, core.namespace(obj))
     if kind is kinds.TOPOLOGY and (running := api.topology_object()):
         obj = core.with_metadata(obj, name=core.name(running))
+    if kind is kinds.SERVICE and core.key(obj) == system.DNS_SERVICE:
+        obj = core.with_spec(obj, clusterIP=str(api.topology().dns_address))  # where every pod's resolver looks
     if kind is kinds.SERVICE and allocation.is_foreign(obj, network := api.topology().service_network):
         warnings.append(f"{core.title(obj)} gets a new ClusterIP: {obj['spec']['clusterIP']} is outside {network}")
         obj = core.with_spec(obj, clusterIP="")
     if references := obj["metadata"].get("ownerReferences"):
         obj = core.with_metadata(obj, ownerReferences=[_linked(api, obj, ref) for ref in references])
     old = api.store.objects(kind).get(core.key(obj))
+    if old and kind is kinds.DEPLOYMENT and system.is_ours(old) and not system.is_ours(obj):
+        api.delete(old)  # for the user's own kube-dns, whose selector will differ
+        old = None
     if not old:
         api.create(obj)
         return "created"
@@ -120,6 +129,6 @@ def _keeping_what_others_set(obj: Obj, old: Obj) -> Obj:
         return core.with_spec(obj, replicas=old["spec"]["replicas"])
     if kind is kinds.POD and pods.node(old):
         obj = core.with_spec(obj, nodeName=obj.get("spec", {}).get("nodeName") or pods.node(old))
-        if pods.endpoint(old):
-            obj = core.with_annotations(obj, {pods.ENDPOINT: str(pods.endpoint(old))})
+        if kept := {key: text for key, text in core.annotations(old).items() if key in (pods.ENDPOINT, pods.UNREADY)}:
+            obj = core.with_annotations(obj, kept)
     return obj

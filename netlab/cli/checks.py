@@ -20,7 +20,7 @@ _MARKS = {"passed": ("ok", "green"), "failed": ("FAIL", "red"), "error": ("ERROR
 
 @click.command("test")
 @click.argument("paths", nargs=-1, metavar="[PATH]...")
-@click.option("--junit", type=click.File("wb", lazy=True), metavar="FILE", help="Also write a JUnit XML report.")
+@click.option("--junit", type=click.File("wb", lazy=False), metavar="FILE", help="Also write a JUnit XML report.")
 @click.option("-n", "--namespace", help="The namespace of objects that give none.")
 @common.unsupported_option
 @common.timeout_option

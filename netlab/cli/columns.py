@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from datetime import datetime
 
-from netlab.objects import core, kinds, pods, selectors
+from netlab.objects import core, kinds, pods, selectors, services
 from netlab.objects.core import Obj
 
 Column = Callable[[Obj], object]
@@ -27,7 +27,9 @@ def _status(field: str) -> Column:
 
 
 def _phase(obj: Obj) -> object:
-    return "Terminating" if core.is_terminating(obj) else core.status(obj)["phase"]
+    states = (state for one in core.status(obj).get("containerStatuses", ()) for state in one["state"].values())
+    reason = next((state["reason"] for state in states if "reason" in state), core.status(obj)["phase"])
+    return "Terminating" if core.is_terminating(obj) else reason
 
 
 def _containers_ready(pod: Obj) -> str:
@@ -48,9 +50,8 @@ def _service_ports(service: Obj) -> str:
 
 def _external_addresses(service: Obj) -> str:
     spec = service["spec"]
-    given = [one["ip"] for one in core.status(service).get("loadBalancer", {}).get("ingress", ())]
     return (
-        ",".join(given + spec.get("externalIPs", []))
+        ",".join(services.external_addresses(service))
         or spec.get("externalName")
         or "<pending>" * (spec["type"] == "LoadBalancer")
     )
@@ -104,7 +105,19 @@ COLUMNS: dict[kinds.Kind, dict[str, Column]] = {
         "CURRENT": _status("currentNumberScheduled"),
         "READY": _status("numberReady"),
     },
-    kinds.JOB: {"ACTIVE": _status("active")},
+    kinds.JOB: {"ACTIVE": _status("active"), "SUCCEEDED": _status("succeeded"), "FAILED": _status("failed")},
+    kinds.GATEWAY: {
+        "CLASS": lambda gateway: gateway["spec"].get("gatewayClassName"),
+        "ADDRESS": lambda gateway: ",".join(one["value"] for one in core.status(gateway).get("addresses", ())),
+        "PROGRAMMED": lambda gateway: core.holds(gateway, "Programmed"),
+    },
+    kinds.HTTP_ROUTE: {"HOSTNAMES": lambda route: ",".join(route.get("spec", {}).get("hostnames", ()))},
+    kinds.INGRESS: {
+        "HOSTS": lambda ingress: ",".join(rule.get("host", "*") for rule in ingress.get("spec", {}).get("rules", ())),
+        "ADDRESS": lambda ingress: ",".join(
+            one["ip"] for one in core.status(ingress).get("loadBalancer", {}).get("ingress", ())
+        ),
+    },
     kinds.NAMESPACE: {"STATUS": _phase},
     kinds.NODE: {
         "STATUS": lambda node: "Ready" if core.holds(node, "Ready") else "NotReady",

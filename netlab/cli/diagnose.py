@@ -110,6 +110,8 @@ def _mtu_findings(report: dict[str, Any]) -> Iterator[str]:
         yield f"discovery works: {report['explanation']}"
     if report["fragmented"]:
         yield f"fragmentation: above {report['pod_mtu']} bytes, tunnel packets are cut in two on the way, which is slow"
+    elif report["pod_mtu"] < mtu:
+        yield f"a veth takes 4 bytes more than its MTU; a real link would stop at {report['pod_mtu']}"
     if report["pod_mtu"] < report["source_mtu"]:
         yield f"a pod MTU of {report['pod_mtu']} would work: set podMTU in the Topology"
     else:
@@ -120,7 +122,7 @@ def _mtu_findings(report: dict[str, Any]) -> Iterator[str]:
 @click.argument("target")
 @click.option("-d", "--device", default="eth0", show_default=True, help="The device to listen on, or `any`.")
 @click.option(
-    "-w", "--write", "file", type=click.File("wb", lazy=True), help="Write a pcap file; - for standard output."
+    "-w", "--write", "file", type=click.File("wb", lazy=False), help="Write a pcap file; - for standard output."
 )
 @click.option("-c", "--count", type=click.IntRange(min=1), help="Stop after this many packets.")
 @click.option(

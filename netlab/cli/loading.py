@@ -1,18 +1,23 @@
 """Reading manifests for a command, and saying what was noticed."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import click
 
 from netlab.cli import common
+from netlab.errors import NetlabError
 from netlab.objects import manifests
 
 
 def load(
-    paths: Iterable[str], namespace: str | None = None, *, ignore_unsupported: bool = False
+    paths: Sequence[str], namespace: str | None = None, *, ignore_unsupported: bool = False
 ) -> manifests.Manifests:
     loaded = manifests.load(paths, namespace, ignore_unsupported=ignore_unsupported)
     common.warn(loaded.warnings)
+    if paths and not (loaded.documents or loaded.without_effect or loaded.warnings):
+        raise NetlabError(
+            f"there are no objects in {', '.join('standard input' if path == '-' else path for path in paths)}"
+        )
     if loaded.without_effect:
         listed = ", ".join(f"{number} {kind}" for kind, number in sorted(loaded.without_effect.items()))
         click.echo(f"no effect on the network: {common.printable(listed)}", err=True)

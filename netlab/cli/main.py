@@ -15,6 +15,7 @@ _MODULES = {
     "changes": ("apply", "delete", "scale", "wait"),
     "listing": ("get",),
     "execute": ("exec",),
+    "pods": ("logs", "unready", "ready"),
     "traffic": ("ping", "iperf"),
     "flows": ("observe",),
     "diagnose": ("trace", "mtu", "capture"),

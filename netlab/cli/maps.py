@@ -51,7 +51,7 @@ _view(
     "SERVICE FRONTEND BACKENDS",
     lambda row: [
         row["service"],
-        f"{row['address']}:{row['port']}/{row['protocol']}",
+        f"{row['address']}:{row['port']}/{row['protocol']}" + (f" on {row['node']}" if row["node"] else ""),
         _few([f"{one['address']}:{one['port']}" for one in row["backends"]]),
     ],
 )

@@ -1,5 +1,6 @@
 """ping and iperf."""
 
+import re
 import sys
 from typing import Any
 
@@ -61,6 +62,8 @@ def ping_command(
         common.print_drops(report["drops"])
         if report["not_sent"]:
             click.echo(f"not sent: {report['not_sent']}")
+        if report["note"]:
+            click.echo(report["note"])
     sys.exit(0 if report["received"] else 1)
 
 
@@ -69,6 +72,12 @@ def _mtus(_: click.Context, __: click.Parameter, text: str | None) -> list[int]:
     if not all(part.isdecimal() and len(part) < 6 and 68 <= int(part) <= 65535 for part in parts):
         raise click.BadParameter(f"{text!r} is not a list of MTUs such as 1200,1450,1500")
     return list(map(int, parts))
+
+
+def _bitrate(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
+    if text and not re.fullmatch(r"(?i)\d+(\.\d+)?[kmg]?(bit)?", text):
+        raise click.BadParameter(f"{text!r} is not a rate such as 100M")
+    return text
 
 
 def _rate(report: dict[str, Any]) -> str:
@@ -88,7 +97,7 @@ def _rate(report: dict[str, Any]) -> str:
     "-p", "--port", type=click.IntRange(1, 65535), help="Use this port, such as one that policy allows. [default: 5201]"
 )
 @click.option("-u", "--udp", is_flag=True, help="Send UDP, not TCP.")
-@click.option("-b", "--bitrate", metavar="RATE", help="Send no faster than this, such as 100M.")
+@click.option("-b", "--bitrate", metavar="RATE", callback=_bitrate, help="Send no faster than this, such as 100M.")
 @click.option(
     "--mtu", "mtus", metavar="N,N,...", callback=_mtus, help="Compare these pod MTUs, then restore the lab's."
 )

@@ -9,7 +9,7 @@ from netlab.client.informer import Informer
 from netlab.client.interface import Client
 from netlab.client.queue import K, WorkQueue
 from netlab.errors import Conflict, NetlabError, NotFound
-from netlab.objects import kinds, topology
+from netlab.objects import core, kinds, topology
 from netlab.objects.core import Obj
 from netlab.objects.kinds import Kind
 
@@ -21,7 +21,8 @@ class Component:
         self._client = client
         self._informers: dict[Kind, Informer] = {}
         self._queues: list[WorkQueue[Any]] = []
-        self._chores: list[Callable[[], Coroutine[Any, Any, None]]] = []
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._awaited: set[asyncio.Task[None]] = set()
 
     def informer(self, kind: Kind, node: str | None = None) -> Informer:
         if kind not in self._informers:
@@ -47,8 +48,19 @@ class Component:
             self.informer(kind).on_change(ask)
         return ask
 
-    def also_run(self, chore: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        self._chores.append(chore)
+    def spawn(self, work: Coroutine[Any, Any, None], *, holds_barrier: bool = False) -> "asyncio.Task[None]":
+        """A task that ends with the component, if not before."""
+        task = asyncio.create_task(work)
+        for group in (self._tasks, *[self._awaited] * holds_barrier):
+            group.add(task)
+            task.add_done_callback(group.discard)
+        task.add_done_callback(_log_crash)
+        return task
+
+    def find(self, kind: str, namespace: str | None = None, name: str | None = None) -> list[Obj]:
+        """Needs an informer for the kind."""
+        found = self._informers[kinds.ALL[kind]].all()
+        return [obj for obj in found if namespace in (None, core.namespace(obj)) and name in (None, core.name(obj))]
 
     def topology(self) -> topology.Topology:
         """Needs an informer for the kind."""
@@ -79,7 +91,7 @@ class Component:
 
     @property
     def idle(self) -> bool:
-        return self._current and all(queue.idle for queue in self._queues)
+        return self._current and not self._awaited and all(queue.idle for queue in self._queues)
 
     @property
     def failures(self) -> list[str]:
@@ -95,13 +107,15 @@ class Component:
                 await informer.catch_up()
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            for informer in self._informers.values():
-                tasks.create_task(informer.run())
-            for queue in self._queues:
-                tasks.create_task(queue.run(self._catch_up))
-            for chore in self._chores:
-                tasks.create_task(chore())
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for informer in self._informers.values():
+                    tasks.create_task(informer.run())
+                for queue in self._queues:
+                    tasks.create_task(queue.run(self._catch_up))
+        finally:
+            for task in self._tasks:
+                task.cancel()
 
 
 class Manager:
@@ -125,10 +139,17 @@ class Manager:
         task.cancel()
         await asyncio.wait([task])
 
-    async def settle(self, timeout: float) -> None:
-        """The barrier: return once every component has seen every write and has nothing left to do."""
+    async def settle(self, timeout: float, among: tuple[str, ...] = ("",)) -> None:
+        """The barrier: return once every component has seen every write and has nothing left to do.
+
+        `among` narrows it to the components whose names start in one of these ways.
+        """
         deadline = asyncio.get_running_loop().time() + timeout
-        while busy := [name for name, (one, task) in self._running.items() if not (one.idle or task.done())]:
+        while busy := [
+            name
+            for name, (one, task) in self._running.items()
+            if name.startswith(among) and not (one.idle or task.done())
+        ]:
             if asyncio.get_running_loop().time() > deadline:
                 raise NetlabError(f"timed out after {timeout:g} s, with work left for: {', '.join(busy)}")
             await asyncio.sleep(0.002)
@@ -142,5 +163,5 @@ class Manager:
 
 
 def _log_crash(task: asyncio.Task[None]) -> None:
-    if not task.cancelled():
+    if not task.cancelled() and task.exception():
         _log.error("%s stopped", task.get_name(), exc_info=task.exception())

@@ -28,17 +28,8 @@ class EndpointSlices:
                 self._queue.add(core.key(service))
 
     async def _reconcile(self, key: Key) -> None:
-        service = self._services.get(key)
-        if not service:
-            return
-        have = {core.name(one): one for one in self._owned[core.uid(service)] if dumps.is_derived(one)}
-        for wanted in self._slices(service):
-            if old := have.pop(core.name(wanted), None):
-                await self._component.update(old, {**old, "endpoints": wanted["endpoints"]})
-            else:
-                await self._component.create(wanted)
-        for stale in have.values():
-            await self._component.delete(stale)
+        if service := self._services.get(key):
+            await _keep(self._component, self._owned[core.uid(service)], self._slices(service))
 
     def _slices(self, service: Obj) -> list[Obj]:
         """One for each set of port numbers, since a named target port may differ from pod to pod."""
@@ -46,20 +37,9 @@ class EndpointSlices:
             return []
         groups: dict[str, list[Obj]] = defaultdict(list)
         for pod in sorted(self._labelled.any_of(pods.selector_terms(service)), key=core.name):
-            if pods.address(pod) and pods.is_selected(pod, service):
+            if pods.address(pod) and not pods.has_finished(pod) and pods.is_selected(pod, service):
                 groups[json.dumps(_ports(service, pod))].append(_endpoint(service, pod))
-        labels = {services.SERVICE_NAME: core.name(service), dumps.MANAGED_BY: dumps.SLICE_CONTROLLER}
-        return [
-            kinds.ENDPOINT_SLICE.new(
-                f"{core.name(service)[:240]}-{hashlib.sha256((core.uid(service) + ports).encode()).hexdigest()[:8]}",
-                core.namespace(service),
-                metadata={"labels": labels, "ownerReferences": [core.reference(service)]},
-                addressType="IPv4",
-                ports=json.loads(ports),
-                endpoints=endpoints,
-            )
-            for ports, endpoints in groups.items()
-        ]
+        return [_slice(service, ports, json.loads(ports), endpoints) for ports, endpoints in groups.items()]
 
 
 def _ports(service: Obj, pod: Obj) -> list[Obj]:
@@ -84,3 +64,57 @@ def _endpoint(service: Obj, pod: Obj) -> Obj:
         "nodeName": pods.node(pod),
         "targetRef": {"kind": "Pod", "namespace": core.namespace(pod), "name": core.name(pod), "uid": core.uid(pod)},
     }
+
+
+class MirroredEndpoints:
+    """A selectorless Service may list its backends in the older kind, Endpoints."""
+
+    def __init__(self, component: Component) -> None:
+        self._component = component
+        self._endpoints, self._services = component.informer(kinds.ENDPOINTS), component.informer(kinds.SERVICE)
+        self._owned = component.informer(kinds.ENDPOINT_SLICE).index(owner_uids)
+        queue = component.queue(self._reconcile)
+        for informer in (self._endpoints, self._services):
+            informer.on_either(lambda obj: queue.add(core.key(obj)) if self._endpoints.get(core.key(obj)) else None)
+
+    async def _reconcile(self, key: Key) -> None:
+        if endpoints := self._endpoints.get(key):
+            service = self._services.get(key)
+            subsets = endpoints.get("subsets", ()) if service and not service["spec"].get("selector") else ()
+            wanted = [_slice(endpoints, f"subset {at}", *_mirrored(subset)) for at, subset in enumerate(subsets)]
+            await _keep(self._component, self._owned[core.uid(endpoints)], wanted)
+
+
+def _mirrored(subset: Obj) -> tuple[list[Obj], list[Obj]]:
+    ports = [{"protocol": "TCP", **port} for port in subset.get("ports", ())]
+    return ports, [
+        {"addresses": [one["ip"]], "conditions": {"ready": ready}}
+        | {f: one[f] for f in ("hostname", "nodeName") if f in one}
+        for field, ready in (("addresses", True), ("notReadyAddresses", False))
+        for one in subset.get(field, ())
+        if ":" not in one["ip"]
+    ]
+
+
+def _slice(owner: Obj, which: str, ports: list[Obj], endpoints: list[Obj]) -> Obj:
+    digest = hashlib.sha256((core.uid(owner) + which).encode()).hexdigest()[:8]
+    labels = {services.SERVICE_NAME: core.name(owner), dumps.MANAGED_BY: dumps.SLICE_CONTROLLER}
+    return kinds.ENDPOINT_SLICE.new(
+        f"{core.name(owner)[:240]}-{digest}",
+        core.namespace(owner),
+        metadata={"labels": labels, "ownerReferences": [core.reference(owner)]},
+        addressType="IPv4",
+        ports=ports,
+        endpoints=endpoints,
+    )
+
+
+async def _keep(component: Component, owned: list[Obj], slices: list[Obj]) -> None:
+    have = {core.name(one): one for one in owned if dumps.is_derived(one)}
+    for wanted in slices:
+        if old := have.pop(core.name(wanted), None):
+            await component.update(old, {**old, "endpoints": wanted["endpoints"], "ports": wanted["ports"]})
+        else:
+            await component.create(wanted)
+    for stale in have.values():
+        await component.delete(stale)

@@ -7,7 +7,9 @@ from netlab.client.component import Component
 from netlab.controllers import garbage
 from netlab.controllers.daemonsets import DaemonSets
 from netlab.controllers.deployments import Deployments
-from netlab.controllers.endpoints import EndpointSlices
+from netlab.controllers.endpoints import EndpointSlices, MirroredEndpoints
+from netlab.controllers.gateways import Gateways
+from netlab.controllers.loadbalancers import LoadBalancers
 from netlab.controllers.replicas import Jobs, ReplicaSets
 from netlab.controllers.statefulsets import StatefulSets
 from netlab.objects import kinds
@@ -20,6 +22,9 @@ CONTROLLERS: list[Callable[[Component], object]] = [
     StatefulSets,
     Jobs,
     EndpointSlices,
+    MirroredEndpoints,
+    LoadBalancers,
+    Gateways,
     garbage.Orphans,
     garbage.Namespaces,
     garbage.StrandedPods,

@@ -37,13 +37,36 @@ class ReplicaSets(Owner):
 
 
 class Jobs(Owner):
-    """A stand-in never finishes, so a Job's pods stay, to be probed like any other."""
+    """A stand-in never finishes, so its pod stays, to be probed like any other."""
 
     def __init__(self, component: Component) -> None:
         super().__init__(component, kinds.JOB)
 
     async def reconcile(self, owner: Obj, children: list[Obj]) -> dict[str, Any]:
         spec = owner["spec"]
-        wanted = min(spec["parallelism"], spec.get("completions", spec["parallelism"]))
-        await _keep(self.component, owner, children, 0 if spec.get("suspend") else max(0, wanted))
-        return {"active": len(children), "ready": count_ready(children)}
+        phases = Counter(core.status(pod)["phase"] for pod in children)
+        succeeded, active = phases["Succeeded"], [pod for pod in children if not pods.has_finished(pod)]
+        restarts = sum(one["restartCount"] for pod in active for one in core.status(pod).get("containerStatuses", ()))
+        failed = core.holds(owner, "Failed") or phases["Failed"] + restarts > spec.get("backoffLimit", 6)
+        left = (
+            spec["completions"] - succeeded
+            if "completions" in spec
+            else len(active)
+            if succeeded
+            else spec["parallelism"]
+        )
+        await _keep(
+            self.component,
+            owner,
+            active,
+            0 if spec.get("suspend") or failed else max(0, min(spec["parallelism"], left)),
+        )
+        if failed or (left <= 0 and succeeded):
+            owner = core.with_condition(owner, "Failed" if failed else "Complete", True)
+        counts = {
+            "active": len(active),
+            "ready": count_ready(active),
+            "succeeded": succeeded,
+            "failed": phases["Failed"],
+        }
+        return core.status(owner) | counts

@@ -38,7 +38,7 @@ class Owner(ABC):
         if owner := self.owners.get(key):
             children = [child for child in self._owned[core.uid(owner)] if not core.is_terminating(child)]
             counts = await self.reconcile(owner, children)
-            status = core.with_status(owner, observedGeneration=owner["metadata"]["generation"], **counts)
+            status = core.with_status(owner, **counts | {"observedGeneration": owner["metadata"]["generation"]})
             await self.component.update_status(owner, status)
 
     @abstractmethod

@@ -136,7 +136,8 @@ class PolicyAgent:
         found[_prefix(lab.pod_network)] = layout.Peer(Reserved.UNMANAGED)
         for node in lab.nodes.values():
             for address in node.addresses:
-                found[layout.Prefix(32, socket.inet_aton(address))] = layout.Peer(Reserved.REMOTE_NODE, 0, node.index)
+                identity = Reserved.HOST if address == node.gateway else Reserved.REMOTE_NODE
+                found[layout.Prefix(32, socket.inet_aton(address))] = layout.Peer(identity, 0, node.index)
         return found
 
     def _admit(self, pod: Obj) -> None:

@@ -23,6 +23,7 @@ class Reason(enum.IntEnum):
     INVALID_PACKET_DROPPED = 134
     UNSUPPORTED_L3_PROTOCOL = 139
     SERVICE_BACKEND_NOT_FOUND = 158
+    ENCAPSULATION_TRAFFIC_IS_PROHIBITED = 170
     FIRST_LOGICAL_DATAGRAM_FRAGMENT_NOT_FOUND = 175
     POLICY_DENY = 181
     DROP_EP_NOT_READY = 203
@@ -73,13 +74,14 @@ class Event(NamedTuple):
     reason: int
     flood: int
     mtu: int
+    mark: int
     kind: int
     direction: int
     match: int
     flags: int
 
 
-_HEAD = struct.Struct("=QQQIIIIII4xBBBB")
+_HEAD = struct.Struct("=QQQIIIIIIIBBBB")
 _PACKET = struct.Struct("=4s4sHHBBHHBBB2xB")
 _ABSENT = bytes(_PACKET.size)
 _PACKET_AT, _RELATED_AT, _OUTER_AT = (_HEAD.size + number * _PACKET.size for number in range(3))

@@ -20,6 +20,8 @@ class Settings(NamedTuple):
     policy_mode: int
     service_network: bytes
     service_mask: bytes
+    tunnelled: int
+    node_translates: int
 
 
 class Place(NamedTuple):
@@ -88,11 +90,37 @@ class Frontend(NamedTuple):
     address: bytes
     port: int
     protocol: int
+    node: int = 0  # whose clients it is for, if it is not for all
+
+
+ANY_NODE_ADDRESS = bytes(4)
 
 
 class Service(NamedTuple):
     list: int
     size: int
+    affinity: int
+    per_node: bool
+
+
+class Member(NamedTuple):
+    list: int
+    address: bytes
+    port: int
+
+
+class Translation(NamedTuple):
+    socket: int
+    address: bytes
+    port: int
+
+
+class Asked(NamedTuple):
+    address: bytes
+    port: int
+    protocol: int
+    node: int
+    endpoint: int
 
 
 class Slot(NamedTuple):
@@ -123,7 +151,7 @@ FORMATS: dict[type, struct.Struct] = {
     for record, layout in {
         Index: "I",
         Wide: "Q",
-        Settings: "I4s4s",
+        Settings: "I4s4sII",
         Place: "II",
         Endpoint: "4sII",
         Prefix: "I4s",
@@ -133,8 +161,11 @@ FORMATS: dict[type, struct.Struct] = {
         PolicyEntry: "QB?6x",
         ConnectionKey: "I4sHHBBxx",
         Connection: "QII",
-        Frontend: "4sHBx",
-        Service: "II",
+        Frontend: "4sHBxI",
+        Service: "III?3x",
+        Member: "I4sHxx",
+        Translation: "Q4sHxx",
+        Asked: "4sHBxII",
         Slot: "II",
         Backend: "4sHxx",
         Link: "II?3x",
@@ -150,3 +181,12 @@ class Verdict(enum.IntEnum):
 
     PASS = 0
     DROP = 2
+
+
+class Mark(enum.IntEnum):
+    """Bits of a packet's mark, on a node. The 27 below them, and the one above, are bpf/deferral.h's."""
+
+    MASQUERADE = 1 << 30
+    FROM_OUTSIDE = 1 << 29
+    NO_BACKEND = 1 << 28
+    SILENT = 1 << 27  # drop it, with no answer

@@ -14,7 +14,8 @@ from netlab.datapath import tracer
 from netlab.kernel import bpf, compiler
 
 CACHE = Path("/var/cache/netlab")
-_TC_PROGRAMS = ("from_pod", "to_pod", "faulty_link")
+_TC_PROGRAMS = ("from_pod", "to_pod", "after_nat", "faulty_link")
+_TO_A_SOCKET = 0
 # Hook: the function that serves it, and the kernel's number for it.
 _SOCKET_HOOKS = {
     "connect4": ("outward4", 10),
@@ -84,6 +85,8 @@ def load(pins: Path, cgroup: Path | None) -> None:
             for name, (function, hook) in _SOCKET_HOOKS.items():
                 fd = program(name, function, bpf.CGROUP_SOCK_ADDR, hook)
                 keep("links", name, bpf.link_cgroup(fd, cgroup, hook))
+            fd = program("after_nat_local", "after_nat_local", bpf.CGROUP_SKB, _TO_A_SOCKET)
+            keep("links", "after_nat_local", bpf.link_cgroup(fd, cgroup, _TO_A_SOCKET))
             fd = program("trace_drop", "trace_drop", bpf.RAW_TRACEPOINT)
             keep("links", "trace_drop", bpf.link_tracepoint(fd, "kfree_skb"))
     draft.rename(pins)

@@ -77,6 +77,8 @@ class Maps:
         self.conntrack = Table(folder / "conntrack", layout.ConnectionKey, layout.Connection)
         self.services = Table(folder / "services", layout.Frontend, layout.Service)
         self.backends = Table(folder / "backends", layout.Slot, layout.Backend)
+        self.members = Table(folder / "members", layout.Member, layout.Index)
+        self.translations = Table(folder / "translations", layout.Translation, layout.Asked)
         self.links = Table(folder / "links", layout.Index, layout.Link)
         self.floods = Table(folder / "floods", layout.Index, layout.Flood)
         self.lost_events = Table(folder / "lost_events", layout.Index, layout.Wide)

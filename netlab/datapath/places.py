@@ -35,7 +35,11 @@ class PlaceAgent:
         lab = self._component.topology()
         services = lab.service_network
         settings = layout.Settings(
-            layout.POLICY_MODES[lab.policy], services.network_address.packed, services.netmask.packed
+            layout.POLICY_MODES[lab.policy],
+            services.network_address.packed,
+            services.netmask.packed,
+            lab.backend == "vxlan",
+            lab.services != "ebpf",
         )
         self._maps.settings.put(layout.Index(0), settings)
         underlay = dict.fromkeys(

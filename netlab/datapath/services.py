@@ -1,78 +1,129 @@
-"""Keeps the socket programs' maps true to Services and their EndpointSlices."""
+"""Keeps the Service maps true to the cluster.
+
+They are written in every mode. Where nodes translate packets, they tell a pod's hook which verdicts to defer.
+"""
 
 import asyncio
 import itertools
 import socket
+from collections import defaultdict
+from typing import NamedTuple
 
 from netlab.client.component import Component
+from netlab.client.offers import Offers, Owner
 from netlab.datapath import layout
 from netlab.datapath.maps import Maps, Mirror
-from netlab.kernel import bpf
-from netlab.objects import core, kinds, services
-from netlab.objects.core import Key, Obj
+from netlab.kernel import bpf, sockets
+from netlab.kernel.netns import Namespaces
+from netlab.objects import kinds, services, topology
+from netlab.objects.services import Offer
 from netlab.policy.rules import PROTOCOLS
 
 
-class ServiceAgent:
-    def __init__(self, component: Component, maps: Maps) -> None:
-        self._frontends, self._backends = Mirror(maps.services), Mirror(maps.backends)
-        self._lists = itertools.count(max((slot.list for slot in self._backends.held), default=0) + 1)
-        self._owners: dict[layout.Frontend, Key] = {}
-        self._owned: dict[Key, list[layout.Frontend]] = {}
-        self._dirty: set[Key] = set()
-        self._retired: list[layout.Slot] = []
-        self._resuming = True
+class _Wanted(NamedTuple):
+    backends: list[layout.Backend]
+    affinity: int = 0
+    per_node: bool = False
 
-        self._services = component.informer(kinds.SERVICE)
-        self._slices = component.informer(kinds.ENDPOINT_SLICE).index(services.slice_terms)
-        self._services.on_either(lambda service: self._dirty.add(core.key(service)))
-        component.informer(kinds.ENDPOINT_SLICE).on_either(lambda one: self._dirty.add(services.served_by(one)))
-        component.trigger(self._sync, kinds.SERVICE, kinds.ENDPOINT_SLICE)
+
+def _frontends(offer: Offer, lab: topology.Topology) -> dict[layout.Frontend, _Wanted]:
+    def at(address: bytes, port: int, node: int = 0) -> layout.Frontend:
+        return layout.Frontend(address, port, PROTOCOLS[offer.protocol], node)
+
+    def among(backends: tuple[services.Backend, ...]) -> _Wanted:
+        return _Wanted([layout.Backend(socket.inet_aton(one.address), one.port) for one in backends], offer.affinity)
+
+    # A client inside the cluster may use any backend, whatever externalTrafficPolicy says.
+    anywhere = among(offer.backends())
+    found = {at(socket.inet_aton(address), offer.port): anywhere for address in offer.external}
+    if offer.node_port:
+        found[at(layout.ANY_NODE_ADDRESS, offer.node_port)] = anywhere
+    if offer.cluster_ip:
+        address = socket.inet_aton(offer.cluster_ip)
+        for name in {one.node for one in offer.ready + offer.ending} & lab.nodes.keys() if offer.internal_local else ():
+            found[at(address, offer.port, lab.nodes[name].index)] = among(offer.backends(name))
+        found[at(address, offer.port)] = _Wanted([], per_node=True) if offer.internal_local else anywhere
+    return found
+
+
+class ServiceAgent:
+    def __init__(self, component: Component, maps: Maps, namespaces: Namespaces) -> None:
+        self._component, self._maps, self._namespaces = component, maps, namespaces
+        self._frontends, self._backends, self._members = (
+            Mirror(maps.services),
+            Mirror(maps.backends),
+            Mirror(maps.members),
+        )
+        self._lists = itertools.count(max((slot.list for slot in self._backends.held), default=0) + 1)
+        # Two Services can name one external address and port. The first by name has it.
+        self._claims: dict[layout.Frontend, dict[Owner, _Wanted]] = defaultdict(dict)
+        self._claimed: dict[Owner, list[layout.Frontend]] = {}
+        self._dirty = dict.fromkeys(self._frontends.held)
+        used = {service.list for service in self._frontends.held.values()}
+        self._retired = [slot for slot in self._backends.held if slot.list not in used]
+        self._left_udp: set[tuple[int, layout.Backend]] = set()
+        component.informer(kinds.TOPOLOGY)
+        self._offers = Offers(component, component.trigger(self._sync))
 
     async def _sync(self) -> None:
-        for key in sorted(self._dirty):
-            service = self._services.get(key)
-            self._write(key, self._wanted(service) if service else {})
-            self._dirty.remove(key)
-        if self._resuming:
-            for frontend in self._frontends.held.keys() - self._owners.keys():
-                self._frontends.delete(frontend)
-            used = {service.list for service in self._frontends.held.values()}
-            self._retired = [slot for slot in self._backends.held if slot.list not in used]
-            self._resuming = False
+        lab = self._component.topology()
+        for owner in self._offers.refresh():
+            offers = self._offers.by_owner.get(owner, ())
+            self._claim(owner, {frontend: one for offer in offers for frontend, one in _frontends(offer, lab).items()})
+        for frontend in list(self._dirty):
+            claims = self._claims.get(frontend)
+            self._write(frontend, claims[min(claims)] if claims else None)
+            del self._dirty[frontend]
         if self._retired:
             await asyncio.to_thread(bpf.wait_for_running_programs)
             while self._retired:
-                self._backends.delete(self._retired.pop())
+                slot = self._retired.pop()
+                self._members.delete(layout.Member(slot.list, *self._backends.held[slot]))
+                self._backends.delete(slot)
+        if self._left_udp:
+            self._disconnect_udp_sockets()
 
-    def _wanted(self, service: Obj) -> dict[layout.Frontend, list[layout.Backend]]:
-        address, slices = services.cluster_ip(service), self._slices[core.key(service)]
-        return {
-            layout.Frontend(socket.inet_aton(address), port["port"], PROTOCOLS[port["protocol"]]): [
-                layout.Backend(socket.inet_aton(one.address), one.port) for one in services.backends(port, slices)
-            ]
-            for port in service["spec"]["ports"]
-            if address
-        }
+    def _claim(self, owner: Owner, wanted: dict[layout.Frontend, _Wanted]) -> None:
+        old = self._claimed.pop(owner, [])
+        for frontend in old:
+            del self._claims[frontend][owner]
+            if not self._claims[frontend]:
+                del self._claims[frontend]
+        for frontend, one in wanted.items():
+            self._claims[frontend][owner] = one
+            self._claimed.setdefault(owner, []).append(frontend)
+        self._dirty |= dict.fromkeys([*wanted, *old])  # what is new is written before what is old is deleted
 
-    def _write(self, key: Key, wanted: dict[layout.Frontend, list[layout.Backend]]) -> None:
-        for frontend in self._owned.pop(key, ()):
-            # Another Service may have taken over the address since.
-            if frontend not in wanted and self._owners.get(frontend) == key:
-                self._retired += self._slots(frontend)
-                self._frontends.delete(frontend)
-                del self._owners[frontend]
-        for frontend, backends in wanted.items():
-            self._owners[frontend] = key
-            self._owned.setdefault(key, []).append(frontend)
-            old = self._slots(frontend)
-            if frontend not in self._frontends.held or [self._backends.held[slot] for slot in old] != backends:
-                number = next(self._lists)
-                for position, backend in enumerate(backends):
-                    self._backends.put(layout.Slot(number, position), backend)
-                self._frontends.put(frontend, layout.Service(number, len(backends)))
-                self._retired += old
+    def _write(self, frontend: layout.Frontend, wanted: _Wanted | None) -> None:
+        held = self._frontends.held.get(frontend)
+        slots = [layout.Slot(held.list, position) for position in range(held.size)] if held else []
+        had = [self._backends.held[slot] for slot in slots]
+        if held and wanted == (had, held.affinity, held.per_node):
+            return
+        if wanted:
+            number = next(self._lists)
+            for position, backend in enumerate(wanted.backends):
+                self._backends.put(layout.Slot(number, position), backend)
+                if wanted.affinity:
+                    self._members.put(layout.Member(number, *backend), layout.Index(position))
+            self._frontends.put(
+                frontend, layout.Service(number, len(wanted.backends), wanted.affinity, wanted.per_node)
+            )
+        else:
+            self._frontends.delete(frontend)
+        self._retired += slots
+        if frontend.protocol == socket.IPPROTO_UDP:
+            self._left_udp |= {(frontend.port, one) for one in set(had) - set(wanted.backends if wanted else ())}
 
-    def _slots(self, frontend: layout.Frontend) -> list[layout.Slot]:
-        service = self._frontends.held.get(frontend)
-        return [layout.Slot(service.list, position) for position in range(service.size)] if service else []
+    def _disconnect_udp_sockets(self) -> None:
+        """A connected socket chose its backend once, and would go on sending to it for ever."""
+        stuck: dict[str, set[int]] = defaultdict(set)
+        for key, asked in self._maps.translations.read().items():
+            if asked.protocol == socket.IPPROTO_UDP and (asked.port, key[1:]) in self._left_udp:
+                stuck[topology.pod_namespace(asked.endpoint) if asked.endpoint else f"node-{asked.node}"].add(
+                    key.socket
+                )
+        ports = {backend.port for _, backend in self._left_udp}
+        self._left_udp = set()
+        for name in filter(self._namespaces.exists, stuck):
+            sockets.abort_udp(self._namespaces, name, stuck[name], ports)

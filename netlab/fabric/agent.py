@@ -14,7 +14,7 @@ from netlab.kernel.netns import Namespaces
 from netlab.objects import core, faults, kinds
 from netlab.objects.core import Obj
 from netlab.objects.faults import Damage
-from netlab.objects.topology import ROUTER_TARGET, Cable, Topology
+from netlab.objects.topology import ROUTER, ROUTER_TARGET, Cable, Topology
 from netlab.servers.runtime import Runtime
 from netlab.servers.site import Site
 
@@ -101,10 +101,15 @@ class FabricAgent:
         sites = {
             host.namespace: Site(
                 netns=host.namespace,
-                ports=[(protocol, port) for port in host.ports for protocol in ("TCP", "UDP")],
+                ports=[(protocol, port, "stand-in") for port in host.ports for protocol in ("TCP", "UDP")],
                 whoami={"pod": "", "namespace": "", "node": "", "host": host.name},
+                routes="",
             )
             for host in self._component.topology().hosts.values()
             if host.namespace in self._built
         }
+        if ROUTER in self._built:
+            sites[ROUTER] = Site(
+                netns=ROUTER, ports=[("TCP", 53, "outside-dns"), ("UDP", 53, "outside-dns")], whoami={}, routes=""
+            )
         await self._runtime.configure("hosts", sites, only=True)

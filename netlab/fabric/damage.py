@@ -18,6 +18,7 @@ from netlab.objects.topology import ROUTER, ROUTER_TARGET, Cable, Device, Topolo
 
 _ALL_SEGMENTS = 65535
 _QUEUE_SECONDS = 0.05
+_SMALLEST_QUEUE = 128 << 10  # bytes: two offloaded packets
 
 
 class CableDamage(NamedTuple):
@@ -79,26 +80,45 @@ class Saboteur:
                 requests += [veth.clsact(end.index), veth.attach(end.index, veth.INGRESS, program, "faulty_link")]
             elif self._maps.links.get(layout.Index(end.index)):
                 self._maps.links.delete(layout.Index(end.index))
-                requests.append(veth.no_clsact(end.index))
+                requests.append(veth.detach(end.index, veth.INGRESS))
             self._wiring.run(end.namespace, requests)
-            await self._shape(end, damage, cable.mtu)
+            await self._shape(end, damage)
 
-    async def _shape(self, end: Device, damage: Damage, mtu: int) -> None:
-        async def qdisc(verb: str, *arguments: str) -> None:
-            await tools.run(self._wiring.namespaces, end.namespace, ["tc", "qdisc", verb, "dev", end.name, *arguments])
+    async def _shape(self, end: Device, damage: Damage) -> None:
+        async def tc(kind: str, verb: str, *arguments: str) -> None:
+            await tools.run(self._wiring.namespaces, end.namespace, ["tc", kind, verb, "dev", end.name, *arguments])
 
         with suppress(NetlabError):  # there may be none
-            await qdisc("del", "root")
-        parent = ["root", "handle", "1:"]
+            await tc("qdisc", "del", "root")
+        parent = ["root"]
+        if damage.rate:
+            # Not tbf: it cuts offloaded VXLAN packets up, and the pieces are then dropped as malformed.
+            await tc("qdisc", "add", "root", "handle", "1:", "htb", "default", "1")
+            await tc(
+                "class",
+                "add",
+                "parent",
+                "1:",
+                "classid",
+                "1:1",
+                "htb",
+                "rate",
+                f"{round(damage.rate)}bit",
+                "quantum",
+                "65536",
+            )
+            parent = ["parent", "1:1"]
         if damage.delay:
             times = (f"{round(seconds * 1e6)}us" for seconds in (damage.delay, damage.jitter))
-            await qdisc("add", *parent, "netem", "limit", "100000", "delay", *times)
-            parent = ["parent", "1:1"]
-        if damage.rate:
-            burst = max(2 * (mtu + 14), round(damage.rate / 8 / 250))
-            limit = max(10 * burst, round(damage.rate / 8 * _QUEUE_SECONDS))
-            await qdisc(
-                "add", *parent, "tbf", "rate", f"{round(damage.rate)}bit", "burst", str(burst), "limit", str(limit)
+            await tc("qdisc", "add", *parent, "netem", "limit", "100000", "delay", *times)
+        elif damage.rate:
+            await tc(
+                "qdisc",
+                "add",
+                *parent,
+                "bfifo",
+                "limit",
+                str(max(_SMALLEST_QUEUE, round(damage.rate / 8 * _QUEUE_SECONDS))),
             )
 
     async def firewall(self, namespace: str, damage: Damage) -> None:

@@ -35,7 +35,10 @@ class Wiring:
         with self.namespaces.opened(cable.far.namespace) as fd:
             self.run(cable.near.namespace, [veth.pair(near, far, fd), veth.up(near.index, cable.mtu)])
         plugged = rtnl.link(far.index, mtu=cable.mtu, master=bridge.index if bridge else None)
-        self.run(cable.far.namespace, [plugged, *([rtnl.bridge_entry(far.index, near.mac)] if bridge else [])])
+        self.run(
+            cable.far.namespace,
+            [plugged, *([rtnl.bridge_entry(far.index, near.mac), rtnl.no_flooding(far.index)] if bridge else [])],
+        )
 
     def core(self, segments: Iterable[Segment]) -> None:
         self._machine(SWITCH, forwards=False)

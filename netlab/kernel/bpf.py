@@ -11,7 +11,7 @@ from typing import Literal
 
 from netlab.errors import NetlabError
 
-SCHED_CLS, RAW_TRACEPOINT, CGROUP_SOCK_ADDR = 3, 17, 18
+SCHED_CLS, CGROUP_SKB, RAW_TRACEPOINT, CGROUP_SOCK_ADDR = 3, 8, 17, 18
 _ARRAY, _ARRAY_OF_MAPS = 2, 12
 _SAMPLE = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
 ObjectKind = Literal["map", "prog"]
@@ -75,7 +75,7 @@ def load_program(name: str, kind: int, attach_type: int, code: bytes) -> int:
     count = ctypes.c_size_t(len(code) // 8)
     fd: int = library().bpf_prog_load(kind, name.encode(), b"GPL", code, count, options)
     if fd < 0:
-        tail = "\n".join(log.value.decode().splitlines()[-12:])
+        tail = "\n".join(line[:160] for line in log.value.decode().splitlines()[-4:])
         raise NetlabError(f"the kernel refused BPF program {name}: {os.strerror(-fd)}\n{tail}".strip())
     return fd
 

@@ -1,13 +1,15 @@
-"""Asking netfilter what a translated packet was before."""
+"""Netfilter's memory of translated connections."""
 
 import socket
 import struct
+from collections.abc import Callable
 from typing import NamedTuple
 
-from netlab.kernel.netlink import Netlink, attribute
+from netlab.kernel.netlink import MISSING, Netlink, Request, attribute
 from netlab.kernel.netns import Namespaces
 
-_NETFILTER, _GET = 12, 0x101
+_NETFILTER, _GET, _DELETE = 12, 0x101, 0x102
+_IPV4 = bytes([socket.AF_INET, 0, 0, 0])
 _ORIGINAL, _REPLY, _NESTED = 1, 2, 0x8000
 _ECHO_REPLY = 0
 
@@ -39,11 +41,27 @@ def original(namespaces: Namespaces, name: str, reply: Flow) -> Flow | None:
     wanted = attribute(1 | _NESTED, addresses) + attribute(2 | _NESTED, attribute(1, bytes([reply.protocol])) + ports)
     with Netlink(namespaces, name, _NETFILTER) as netlink:
         try:
-            answer = netlink.ask(_GET, bytes([socket.AF_INET, 0, 0, 0]) + attribute(_REPLY | _NESTED, wanted))
+            answer = netlink.ask(_GET, _IPV4 + attribute(_REPLY | _NESTED, wanted))
         except OSError:
             return None
-    first = _fields(_fields(answer[20:])[_ORIGINAL])
-    ip, transport = _fields(first[1]), _fields(first[2])
-    source_port, destination_port = (int.from_bytes(transport[kind]) for kind in ((4, 4) if icmp else (2, 3)))
-    flow = Flow(reply.protocol, socket.inet_ntoa(ip[1]), socket.inet_ntoa(ip[2]), source_port, destination_port)
+    flow = _flow(_fields(answer[20:])[_ORIGINAL])
     return None if flow[:4] == reply[:4] else flow  # the kernel matches either direction
+
+
+def _flow(encoded: bytes) -> Flow:
+    ip, transport = (_fields(_fields(encoded)[part]) for part in (1, 2))
+    source_port, destination_port = (int.from_bytes(transport.get(kind) or transport.get(4, b"")) for kind in (2, 3))
+    return Flow(transport[1][0], socket.inet_ntoa(ip[1]), socket.inet_ntoa(ip[2]), source_port, destination_port)
+
+
+def forget(namespaces: Namespaces, name: str, is_stale: Callable[[Flow, Flow], bool]) -> None:
+    """Delete the connections, given by their two directions, that should be translated afresh."""
+    with Netlink(namespaces, name, _NETFILTER) as netlink:
+        entries = [_fields(message[20:]) for message in netlink.dump(_GET, _IPV4)]
+        netlink.run(
+            Request(
+                "forget a connection", _DELETE, 0, _IPV4 + attribute(_ORIGINAL | _NESTED, entry[_ORIGINAL]), MISSING
+            )
+            for entry in entries
+            if is_stale(_flow(entry[_ORIGINAL]), _flow(entry[_REPLY]))
+        )

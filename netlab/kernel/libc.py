@@ -30,6 +30,10 @@ def setns(fd: int) -> None:
     _check(_libc.setns(fd, CLONE_NEWNET), "setns")
 
 
+def prctl(option: int, value: int) -> None:
+    _check(_libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))), "prctl")
+
+
 def mount(source: str | Path, target: str | Path, kind: str = "", flags: int = 0, options: str = "") -> None:
     arguments = os.fsencode(source), os.fsencode(target), kind.encode(), ctypes.c_ulong(flags)
     _check(_libc.mount(*arguments, options.encode()), f"mount {target}")

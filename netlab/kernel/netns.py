@@ -18,6 +18,7 @@ _EVERYWHERE = {
     "ipv4/conf/default/rp_filter": "0",
     "ipv4/ip_forward": "0",
     "ipv4/icmp_ratemask": "0",  # a rate limit would make a closed UDP port look like a drop
+    "ipv4/ip_unprivileged_port_start": "0",
     "ipv4/ping_group_range": "0 2147483647",
     "ipv4/tcp_no_metrics_save": "1",
 }

@@ -7,4 +7,8 @@ from netlab.kernel.netns import Namespaces
 async def replace_table(namespaces: Namespaces, name: str, table: str, body: str) -> None:
     """Swap a table ("FAMILY NAME") for a new one, or for none if the body is empty."""
     script = f"table {table}\ndelete table {table}\n" + (f"table {table} {{\n{body}\n}}\n" if body else "")
+    await run(namespaces, name, script)
+
+
+async def run(namespaces: Namespaces, name: str, script: str) -> None:
     await tools.run(namespaces, name, ["nft", "-f", "-"], script)

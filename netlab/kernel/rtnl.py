@@ -17,10 +17,11 @@ from pyroute2.netlink.rtnl.ifinfmsg import IFF_LOWER_UP, IFF_UP, ifinfmsg
 from pyroute2.netlink.rtnl.ndmsg import NTF_MASTER, NTF_SELF, NUD_NOARP, NUD_PERMANENT, ndmsg
 from pyroute2.netlink.rtnl.rtmsg import RTNH_F_ONLINK, rtmsg
 
-from netlab.kernel.netlink import CREATE, EXISTS, MISSING, REPLACE, Netlink, Request
+from netlab.kernel.netlink import CREATE, EXISTS, MISSING, REPLACE, Netlink, Request, attribute
 
 LOOPBACK = 1
 _MAIN_TABLE = 254
+_IFLA_PROTINFO, _IFLA_BRPORT_UNICAST_FLOOD = 12 | 0x8000, 9
 _LOCK_MTU = 1 << 2
 
 
@@ -130,6 +131,13 @@ def fdb(index: int, mac: str, remote: str, *, present: bool = True) -> Request:
     return _neighbour(f"FDB entry {mac}", present, body)
 
 
+def no_flooding(port: int) -> Request:
+    """A frame for an unknown address is then lost once, in the bridge, and not once at every port."""
+    settings = attribute(_IFLA_PROTINFO, attribute(_IFLA_BRPORT_UNICAST_FLOOD, b"\0"))
+    body = _encode(ifinfmsg, {}, family=socket.AF_BRIDGE, index=port) + settings
+    return Request("set a bridge port", rtnl.RTM_SETLINK, 0, body)
+
+
 def bridge_entry(port: int, mac: str) -> Request:
     """A static entry: the bridge then never floods frames for this address."""
     body = _encode(ndmsg, {"NDA_LLADDR": mac}, family=socket.AF_BRIDGE, ifindex=port, state=NUD_NOARP, flags=NTF_MASTER)
@@ -182,3 +190,10 @@ def find_route(netlink: Netlink, destination: str) -> Route | None:
         return None
     local = message["type"] == rtnl.rt_type["local"]
     return Route(message.get("RTA_OIF"), message.get("RTA_GATEWAY"), message.get(("RTA_METRICS", "RTAX_MTU")), local)
+
+
+def host_routes_via_gateways(netlink: Netlink) -> list[str]:
+    routes = (
+        _decode(rtmsg, data) for data in netlink.dump(rtnl.RTM_GETROUTE, _encode(rtmsg, {}, family=socket.AF_INET))
+    )
+    return [one.get("RTA_DST") for one in routes if one["dst_len"] == 32 and one.get("RTA_GATEWAY")]

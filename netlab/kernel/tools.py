@@ -12,7 +12,12 @@ async def run(namespaces: Namespaces, name: str, command: list[str], script: str
         with namespaces.entered(name):
             return subprocess.run(command, input=script, capture_output=True, text=True, check=False)
 
-    done = await asyncio.to_thread(blocking)
+    try:
+        done = await asyncio.to_thread(blocking)
+    except FileNotFoundError as error:
+        if error.filename != command[0]:
+            raise
+        raise NetlabError(f"{command[0]} is not installed; `netlab doctor` says how to get it") from None
     if done.returncode:
         raise NetlabError(f"{command[0]} failed: {done.stderr.strip()}")
     return done.stdout

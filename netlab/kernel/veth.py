@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from netlab.kernel.netlink import CREATE, EXISTS, MISSING, REPLACE, Request, attribute
 
 _NEWLINK, _DELLINK, _NEWADDR, _NEWROUTE, _NEWNEIGH, _NEWQDISC, _NEWFILTER = 16, 17, 20, 24, 28, 36, 44
-_DELQDISC = 37
+_DELFILTER = 45
 _CLSACT = 0xFFFFFFF1
 INGRESS, EGRESS = 0xFFFFFFF2, 0xFFFFFFF3
 _DOOMED = 0x6E6C  # a device group that nothing else uses
@@ -103,16 +103,19 @@ def _tc(index: int, handle: int, parent: int, info: int = 0) -> bytes:
     return struct.pack("=BxxxiIII", 0, index, handle, parent, info)
 
 
-def no_clsact(index: int) -> Request:
-    return Request("remove clsact", _DELQDISC, 0, _tc(index, 0, _CLSACT), (*MISSING, errno.EINVAL))
-
-
 def clsact(index: int) -> Request:
     return Request("add clsact", _NEWQDISC, CREATE, _tc(index, 0xFFFF0000, _CLSACT) + _text(1, "clsact"), EXISTS)
 
 
-def attach(index: int, hook: int, program_fd: int, name: str) -> Request:
+def _filter(index: int, hook: int, order: int) -> bytes:
+    return _tc(index, 1, hook, order << 16 | socket.htons(3)) + _text(1, "bpf")
+
+
+def attach(index: int, hook: int, program_fd: int, name: str, order: int = 2) -> Request:
     """Run a tc program, in direct-action mode, on packets of every protocol."""
     options = _u32(6, program_fd) + _text(7, name) + _u32(8, 1)
-    body = _tc(index, 1, hook, 1 << 16 | socket.htons(3)) + _text(1, "bpf") + attribute(2, options)
-    return Request(f"attach {name}", _NEWFILTER, REPLACE, body)
+    return Request(f"attach {name}", _NEWFILTER, REPLACE, _filter(index, hook, order) + attribute(2, options))
+
+
+def detach(index: int, hook: int, order: int = 2) -> Request:
+    return Request("detach a program", _DELFILTER, 0, _filter(index, hook, order), (*MISSING, errno.EINVAL))

@@ -15,15 +15,18 @@ from netlab.datapath.places import PlaceAgent
 from netlab.datapath.services import ServiceAgent
 from netlab.errors import NetlabError
 from netlab.fabric.agent import FabricAgent
+from netlab.fabric.entrances import Entrances
 from netlab.kernel.netns import Namespaces
 from netlab.lab.state import LabFolder
 from netlab.node import kubelet
 from netlab.node.machine import Machine
 from netlab.node.network import NetworkAgent
+from netlab.node.proxy.agent import ProxyAgent
 from netlab.objects import core, kinds
 from netlab.objects.topology import Node
 from netlab.observe.observer import Observer
 from netlab.servers.runtime import Runtime
+from netlab.servers.tables import Tables
 
 _STAGE_SECONDS = 600
 
@@ -34,7 +37,10 @@ class Cluster:
     def __init__(self, lab: LabFolder, runtime: Runtime) -> None:
         self.api = Api(Store(Database(lab.database)))
         self.manager = Manager(LocalClient(self.api))
-        self.machine = Machine(Namespaces(lab.namespaces), Maps(lab.pins), runtime, lab.node_files)
+        services_settled = partial(
+            self.manager.settle, _STAGE_SECONDS, ("controller-manager", "datapath", "proxy-", "entrances", "tables")
+        )
+        self.machine = Machine(Namespaces(lab.namespaces), Maps(lab.pins), runtime, lab.node_files, services_settled)
         self._started: asyncio.Task[None] | None = None
         self._supervisor = asyncio.create_task(runtime.supervise())
 
@@ -53,7 +59,11 @@ class Cluster:
         manager.start("nodes", partial(NodeSupervisor, manager=manager, machine=machine))
         await manager.settle(_STAGE_SECONDS)
         places = partial(PlaceAgent, maps=maps, namespaces=namespaces)
-        manager.start("datapath", places, partial(PolicyAgent, maps=maps), partial(ServiceAgent, maps=maps))
+        manager.start(
+            "datapath", places, partial(PolicyAgent, maps=maps), partial(ServiceAgent, maps=maps, namespaces=namespaces)
+        )
+        manager.start("entrances", partial(Entrances, namespaces=namespaces))
+        manager.start("tables", partial(Tables, runtime=machine.runtime))
         manager.start("observer", self._observe)
         await manager.settle(_STAGE_SECONDS)
 
@@ -80,7 +90,7 @@ class Cluster:
 
 
 class NodeSupervisor:
-    """Runs a kubelet and a network agent for each Node."""
+    """Runs a kubelet, a network agent and a Service proxy for each Node."""
 
     def __init__(self, component: Component, manager: Manager, machine: Machine) -> None:
         self._component, self._manager, self._machine = component, manager, machine
@@ -94,11 +104,14 @@ class NodeSupervisor:
         wanted = {name: node for name, node in known.items() if registered.get(name) == str(node.subnet)}
         for name, node in list(self._running.items()):
             if name not in wanted or wanted[name].index != node.index:
-                await self._manager.stop(f"kubelet-{name}")
+                for component in ("kubelet", "proxy"):
+                    await self._manager.stop(f"{component}-{name}")
                 del self._running[name]
                 await kubelet.retire(node, self._machine)
         for name, node in wanted.items():
             if name not in self._running:
                 agents = (partial(agent, node=node, machine=self._machine) for agent in (NetworkAgent, kubelet.Kubelet))
                 self._manager.start(f"kubelet-{name}", *agents)
+                mode = self._component.topology().services
+                self._manager.start(f"proxy-{name}", partial(ProxyAgent, node=node, machine=self._machine, mode=mode))
                 self._running[name] = node

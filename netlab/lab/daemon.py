@@ -32,11 +32,12 @@ def main() -> None:
     from netlab.servers.runtime import Runtime
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    runtime = Runtime(lab.servers_socket, lab.namespaces)
+    group = Path(lab.read_record()["cgroup"])
+    runtime = Runtime(lab.servers_socket, lab.namespaces, group)
     runtime.start()
     # The verifier, and bcc if it is needed, work while the rest is imported.
     with ThreadPoolExecutor(1) as background:
-        loaded = background.submit(loader.load, lab.pins, Path(lab.read_record()["cgroup"]))
+        loaded = background.submit(loader.load, lab.pins, group)
         from netlab.lab.server import Server
 
     # Objects form no cycles, and collecting often would walk all of them each time.

@@ -23,12 +23,7 @@ _FEATURES = [
     ("VXLAN", ["ip", "link", "add", "type", "vxlan", "id", "1", "dstport", "8472"], "CONFIG_VXLAN", ""),
     ("clsact", ["tc", "qdisc", "add", "dev", "lo", "clsact"], "CONFIG_NET_SCH_INGRESS", ""),
     ("nftables NAT", ["nft", _NAT], "CONFIG_NFT_MASQ", ""),
-    (
-        "tbf",
-        ["tc", "qdisc", "add", "dev", "lo", "root", "tbf", "rate", "1mbit", "burst", "9k", "limit", "9k"],
-        "CONFIG_NET_SCH_TBF",
-        "rate faults",
-    ),
+    ("htb", ["tc", "qdisc", "add", "dev", "lo", "root", "htb"], "CONFIG_NET_SCH_HTB", "rate faults"),
     ("netem", ["tc", "qdisc", "add", "dev", "lo", "root", "netem"], "CONFIG_NET_SCH_NETEM", "delay faults"),
 ]
 
@@ -80,6 +75,8 @@ def examine() -> Iterator[Finding]:
     for tool, package in _TOOLS.items():
         path = shutil.which(tool)
         yield Finding(tool, bool(path), path or f"apt-get install {package}")
+    path = shutil.which("iptables-restore")
+    yield Finding("iptables", bool(path), path or "apt-get install iptables; only `services: iptables` needs it", False)
     if not root:
         return
     yield _trying(

@@ -1,7 +1,6 @@
 """Running the machine's programs inside a pod, a node or a host. Needs no daemon."""
 
 import os
-import socket
 import subprocess
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 
 from netlab.apiserver.database import Database
 from netlab.errors import NetlabError
-from netlab.kernel import cgroup, libc
+from netlab.kernel import container
 from netlab.kernel.netns import Namespaces
 from netlab.lab.state import LabFolder
 from netlab.objects import environment, targets
@@ -39,23 +38,7 @@ class Door:
         return view
 
     def _enter(self, netns: str, view: environment.View) -> None:
-        cgroup.join(self._cgroup)
-        with self.namespaces.opened(netns) as fd:
-            libc.setns(fd)
-        libc.unshare(libc.CLONE_NEWNS | libc.CLONE_NEWUTS)
-        libc.mount("", "/", flags=libc.MS_REC | libc.MS_SLAVE)
-        socket.sethostname(view.hostname)
-        libc.mount("sysfs", "/sys", "sysfs")  # so that /sys/class/net shows this namespace's devices
-        # A fresh /run hides the machine's name services, which would answer from outside the lab.
-        libc.mount("netlab", "/run", "tmpfs", options="mode=755")
-        for path, text in view.files.items():
-            real = Path(os.path.realpath(path))
-            own = real if real.is_relative_to("/run") else Path("/run/view", real.name)
-            own.parent.mkdir(parents=True, exist_ok=True)
-            own.write_text(text)
-            own.chmod(0o644)
-            if own != real and real.exists():
-                libc.mount(own, real, flags=libc.MS_BIND)
+        container.enter(self.namespaces, netns, self._cgroup, view.hostname, view.files)
 
     def become(self, target: Target, command: list[str]) -> OSError:
         """Replace this process with the command. Returns only if that cannot be run, with the reason."""

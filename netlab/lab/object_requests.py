@@ -10,7 +10,7 @@ from netlab.fabric import damage
 from netlab.lab import report
 from netlab.lab.caller import Caller, Operation
 from netlab.lab.cluster import Cluster
-from netlab.objects import core, kinds, selectors
+from netlab.objects import core, kinds, pods, selectors, targets
 from netlab.objects.core import Obj
 
 _PROGRESS_SECONDS = 0.2
@@ -99,6 +99,21 @@ async def scale(cluster: Cluster, caller: Caller, objects: list[Obj], replicas: 
     return await wait(cluster, caller, timeout)
 
 
+async def mark_unready(
+    cluster: Cluster, caller: Caller, target: str, namespace: str, unready: bool, timeout: float
+) -> dict[str, Any]:
+    found = targets.find_objects(cluster.api, target, namespace)
+    if not found or kinds.of(found[0]) is not kinds.POD:
+        raise NetlabError(f"{target} is not a pod or a workload")
+    with cluster.api.store.transaction():
+        for pod in found:
+            others = {key: text for key, text in core.annotations(pod).items() if key != pods.UNREADY}
+            cluster.api.update(
+                core.with_metadata(pod, annotations=others | ({pods.UNREADY: "true"} if unready else {}))
+            )
+    return await wait(cluster, caller, timeout) | {"pods": sorted(map(core.key, found))}
+
+
 async def status(cluster: Cluster, _: Caller) -> dict[str, Any]:
     await cluster.started()
     observer = cluster.observer
@@ -131,5 +146,5 @@ async def borrow_pod_mtu(cluster: Cluster, caller: Caller, mtu: int, timeout: fl
 
 
 OPERATIONS: dict[str, Operation] = {
-    one.__name__: one for one in (apply, borrow_pod_mtu, delete, get, scale, status, wait)
+    one.__name__: one for one in (apply, borrow_pod_mtu, delete, get, mark_unready, scale, status, wait)
 }

@@ -5,14 +5,16 @@ from typing import Any
 
 from netlab.apiserver.api import Api
 from netlab.node.network import POD_ROUTES
-from netlab.objects import core, kinds, pods
+from netlab.objects import core, kinds, pods, system
 from netlab.objects.core import Obj
 
 _MOST_NAMED = 3
 
 
 def summary(api: Api) -> dict[str, Any]:
+    """The user's objects only."""
     lab, stored = api.topology(), api.store.objects
+    own = [pod for pod in stored(kinds.POD).values() if not system.is_ours(pod)]
     return {
         "backend": lab.backend,
         "policy": lab.policy,
@@ -20,9 +22,9 @@ def summary(api: Api) -> dict[str, Any]:
         "pod_mtu": lab.pod_mtu,
         "nodes": len(lab.nodes),
         "hosts": len(lab.hosts),
-        "pods": len(stored(kinds.POD)),
-        "ready": sum(map(pods.is_ready, stored(kinds.POD).values())),
-        "services": len(stored(kinds.SERVICE)),
+        "pods": len(own),
+        "ready": sum(map(pods.is_ready, own)),
+        "services": sum(not system.is_ours(one) for one in stored(kinds.SERVICE).values()),
         "policies": len(stored(kinds.NETWORK_POLICY)),
         "faults": len(stored(kinds.FAULT)),
     }
@@ -33,6 +35,8 @@ def _complaint(pod: Obj, nodes: set[str]) -> str:
         return f"Pending: the Topology has no node {pods.node(pod)}"
     messages = (one.get("message") for one in core.status(pod).get("conditions", ()) if one["status"] == "False")
     message = next(filter(None, messages), "")
+    if core.status(pod)["phase"] == "Succeeded":
+        return ""
     if pods.is_ready(pod) or core.is_terminating(pod):
         return message
     phase = core.status(pod)["phase"]
@@ -50,4 +54,8 @@ def warnings(api: Api) -> list[str]:
         more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
         found.append(f"pod{'s' * (len(names) > 1)} {', '.join(sorted(names)[:_MOST_NAMED])}{more}: {complaint}")
     routes = (core.condition(node, POD_ROUTES).get("message") for node in api.store.objects(kinds.NODE).values())
+    for obj in (*api.store.objects(kinds.GATEWAY).values(), *api.store.objects(kinds.HTTP_ROUTE).values()):
+        parts = core.status(obj).get("listeners") or core.status(obj).get("parents", ())
+        messages = (one["message"] for part in parts for one in part["conditions"] if one["status"] == "False")
+        found += [f"{core.title(obj)}: {message}" for message in dict.fromkeys(messages)]
     return found + list(filter(None, routes))

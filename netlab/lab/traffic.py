@@ -22,14 +22,16 @@ _STALL_SECONDS = 2
 _INTERVAL = 0.5
 
 
-def drops_between(lab: LabFolder, source: Target, destination: Target, since: int) -> list[dict[str, Any]]:
+def drops_between(
+    lab: LabFolder, source: Target, destination: Target, since: int, protocols: list[str]
+) -> list[dict[str, Any]]:
     """Alike drops merged, the commonest first. None if the daemon is dead."""
     if not lab.is_running():
         return []
     merged: dict[tuple[str, ...], dict[str, Any]] = {}
     # A hostNetwork pod's packets are its node's, and a node has several addresses.
     ends = [{target.address, target.name} for target in (source, destination)]
-    for reply in lab.stream("flows", flags={"verdict": ["DROPPED"]}, since=since):
+    for reply in lab.stream("flows", flags={"verdict": ["DROPPED"], "protocol": protocols}, since=since):
         if "flow" in reply and all(
             end & {*reply["flow"]["IP"].values(), reply["netlab"]["from"], reply["netlab"]["to"]} for end in ends
         ):
@@ -49,7 +51,8 @@ def ping(
     door: Door, source: Target, destination: Target, options: list[str], show: Callable[[str], None]
 ) -> dict[str, Any]:
     start, output = time.time_ns(), ""
-    command = ["ping", "-4", "-n", *options, destination.address]
+    # Unless it is told its own address, ping finds it with a UDP socket, which a Service would refuse.
+    command = ["ping", "-4", "-n", *options, *["-I", source.address] * destination.is_service, destination.address]
     with door.start(source, command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
         for line in process.stdout or ():
             output += line
@@ -57,6 +60,8 @@ def ping(
     counts = re.search(r"(\d+) packets transmitted, (\d+) received", output)
     sent, received = map(int, counts.groups()) if counts else (0, 0)
     times = re.search(r"= ([\d.]+)/([\d.]+)/([\d.]+)/", output)
+    drops = [] if sent and received == sent else drops_between(door.lab, source, destination, start, ["ICMP"])
+    not_sent = _not_sent(output, source)
     return {
         "from": source.name,
         "to": destination.name,
@@ -64,10 +69,20 @@ def ping(
         "transmitted": sent,
         "received": received,
         "rtt_ms": dict(zip(("min", "avg", "max"), map(float, times.groups()), strict=True)) if times else None,
-        "drops": [] if sent and received == sent else drops_between(door.lab, source, destination, start),
-        "not_sent": _not_sent(output, source),
+        "drops": drops,
+        "not_sent": not_sent,
+        "note": None if received or drops or not_sent else _why_silent(door.lab, source, destination),
         "output": output,
     }
+
+
+def _why_silent(lab: LabFolder, source: Target, destination: Target) -> str:
+    """Some causes take seconds to show, or lose no packet. A probe waits for those."""
+    if not lab.is_running():
+        return "the lab's daemon is not running, so nothing can explain this; resume it with `netlab up`"
+    to = destination.address if destination.is_service else destination.name
+    result = lab.call("send_probe", check={"from": source.name, "to": to}, namespace="default")
+    return str(result["explanation"] or "a small ping gets through now")
 
 
 def _not_sent(output: str, source: Target) -> str | None:
@@ -83,11 +98,11 @@ def _listener(door: Door, destination: Target, port: int | None, protocol: str) 
     service = destination.obj
     if not service or not destination.is_service:
         return destination, port or IPERF_PORT, port or IPERF_PORT
-    offered = [one for one in service["spec"]["ports"] if one["protocol"] == protocol and port in (None, one["port"])]
     slices = [
         one for one in door.objects.find(kinds.ENDPOINT_SLICE.name) if services.served_by(one) == core.key(service)
     ]
-    backends = services.backends(offered[0], slices) if offered else []
+    offered = [one for one in services.offers(service, slices) if one.protocol == protocol and port in (None, one.port)]
+    backends = offered[0].backends() if offered else ()
     pods = [
         pod
         for pod in door.objects.find(kinds.POD.name)
@@ -98,7 +113,7 @@ def _listener(door: Door, destination: Target, port: int | None, protocol: str) 
             "iperf needs all its connections to reach one pod, "
             f"and {destination.name} has {len(backends)} backends there"
         )
-    return (door.resolve(f"{core.namespace(pods[0])}/pod/{core.name(pods[0])}"), backends[0].port, offered[0]["port"])
+    return (door.resolve(f"{core.namespace(pods[0])}/pod/{core.name(pods[0])}"), backends[0].port, offered[0].port)
 
 
 @contextmanager
@@ -119,7 +134,11 @@ def iperf(
     with ExitStack() as stack:
         # The port may be a stand-in's, and the only one that policy allows.
         loan = stack.enter_context(wire.connect(door.lab.servers_socket))
-        next(stack.enter_context(closing(wire.replies(loan, {"lend": [host.inside(), listens]}))))
+        next(
+            stack.enter_context(
+                closing(wire.replies(loan, {"operation": "lend", "netns": host.inside(), "port": listens}))
+            )
+        )
         server = stack.enter_context(_running(door, host, ["--server", "--one-off", "--port", str(listens)]))
         assert server.stdout
         while b"listening" not in (line := server.stdout.readline()):
@@ -135,7 +154,7 @@ def iperf(
         )
         output, connected = _watch(client, server)
     report = _figures(output, connected)
-    drops = drops_between(door.lab, source, host, start)
+    drops = drops_between(door.lab, source, host, start, ["TCP", "UDP"])
     # Whatever is still on its way when iperf closes its sockets finds no listener.
     return {
         "from": source.name,

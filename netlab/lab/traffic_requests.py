@@ -6,11 +6,10 @@ from collections import deque
 from dataclasses import asdict
 from typing import Any
 
-from netlab.apiserver.store import Store
 from netlab.errors import NetlabError
 from netlab.lab.caller import Caller, Operation
 from netlab.lab.cluster import Cluster
-from netlab.objects import core, expectations, kinds, pods, targets
+from netlab.objects import core, expectations, kinds, pods, services, targets
 from netlab.objects.core import Obj
 from netlab.objects.findings import Findings
 from netlab.observe import checks, filters, hubble, log, pathmtu, probes, trace
@@ -19,17 +18,6 @@ from netlab.observe.mapview import MapView
 from netlab.observe.probes import Probe
 
 _GATHER_SECONDS = 0.02  # lets a drop's ICMP error catch up, to be told with it
-
-
-class _Stored:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-
-    def find(self, kind: str, namespace: str | None = None, name: str | None = None) -> list[Obj]:
-        stored = self._store.objects(kinds.ALL[kind])
-        if namespace is not None and name is not None:
-            return [stored[namespace, name]] if (namespace, name) in stored else []
-        return [obj for key, obj in stored.items() if namespace in (None, key[0]) and name in (None, key[1])]
 
 
 async def flows(
@@ -88,7 +76,7 @@ async def read_map(cluster: Cluster, _: Caller, name: str) -> Any:
 
 async def run_checks(cluster: Cluster, caller: Caller) -> None:
     await cluster.started()
-    stored = _Stored(cluster.api.store)
+    stored = cluster.api
     for expectation in stored.find(kinds.EXPECTATION.name):
         for position in range(len(expectation["spec"]["checks"])):
             await caller.send(await checks.run(cluster.observer, stored, expectation, position))
@@ -96,7 +84,7 @@ async def run_checks(cluster: Cluster, caller: Caller) -> None:
 
 async def _probe(cluster: Cluster, check: Obj, namespace: str) -> Probe:
     await cluster.started()
-    source, destination = (targets.resolve(_Stored(cluster.api.store), check[end], namespace) for end in ("from", "to"))
+    source, destination = (targets.resolve(cluster.api, check[end], namespace) for end in ("from", "to"))
     if destination.obj and destination.is_service and "port" not in check:
         first = destination.obj["spec"]["ports"][0]
         check = {"port": first["port"], "protocol": first["protocol"], **check}
@@ -119,13 +107,14 @@ async def path_mtu(cluster: Cluster, _: Caller, check: Obj, namespace: str) -> d
 
 async def trace_packet(cluster: Cluster, _: Caller, check: Obj, namespace: str) -> dict[str, Any]:
     probe = await _probe(cluster, check, namespace)
-    service = probe.destination.obj if probe.destination.is_service else None
+    directory, address = cluster.observer.directory, probe.destination.address
+    service = directory.service_at(address, probe.port)
     ends = [
         targets.of_pod(pod, cluster.api.topology()).netns
-        for pod in cluster.api.store.objects(kinds.POD).values()
+        for pod in cluster.api.find(kinds.POD.name)
         if pods.endpoint(pod)
         and (
-            pods.address(pod) == probe.destination.address
+            address in (pods.address(pod), *(one.external[0] for one in services.host_ports(pod)))
             or (service and core.namespace(pod) == core.namespace(service) and pods.is_selected(pod, service))
         )
     ]

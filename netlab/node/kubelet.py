@@ -2,27 +2,35 @@
 
 A pod is wired first, sealed off by the programs on its veth. The datapath agent sees its endpoint, writes
 its policy and says so in a condition. Only then do its stand-ins start and does it become Ready.
+
+A pod that is deleted goes on serving until no Service sends it new clients.
 """
 
+import asyncio
+from functools import partial
+
 from netlab.client.component import Component
-from netlab.node import podstatus
+from netlab.node import podstatus, sites, worker
 from netlab.node.ipam import Ipam, Lease
 from netlab.node.machine import Machine
 from netlab.node.sandbox import Sandboxes
-from netlab.objects import core, kinds, pods
+from netlab.node.worker import Worker
+from netlab.objects import core, faults, kinds, pods, targets
 from netlab.objects.core import Key, Obj
-from netlab.objects.topology import Node, pod_namespace
+from netlab.objects.topology import Node
 from netlab.servers.site import Site
 
 
 class Kubelet:
     def __init__(self, component: Component, node: Node, machine: Machine) -> None:
-        self._component, self._node, self._runtime = component, node, machine.runtime
+        self._component, self._node, self._machine, self._runtime = component, node, machine, machine.runtime
         self._sandboxes = Sandboxes(node, machine)
         self._ipam = Ipam(node, machine.folder(node))
         self._leases: dict[str, Lease] = {}  # by the pod's uid
         self._unwired: set[str] = set()
         self._sites: dict[str, Site] = {}
+        self._workers: dict[str, tuple[Worker, asyncio.Task[None]]] = {}
+        self._ending: dict[str, asyncio.Task[None]] = {}
         self._mtu = 0
         self._dirty: set[Key] = set()
         self._gone: set[str] = set()
@@ -33,6 +41,9 @@ class Kubelet:
         self._wake = component.trigger(self._sync, kinds.TOPOLOGY)
         self._pods.on_change(self._pod_changed)
         component.informer(kinds.SERVICE).on_either(self._service_changed)
+        component.informer(kinds.FAULT).on_either(self._fault_changed)
+        for kind in (kinds.CONFIG_MAP, kinds.SECRET):  # for containers' variables
+            component.informer(kind)
 
     def _pod_changed(self, old: Obj | None, new: Obj | None) -> None:
         if old and (not new or core.uid(new) != core.uid(old)):
@@ -44,6 +55,15 @@ class Kubelet:
     def _service_changed(self, service: Obj) -> None:
         for pod in self._labelled.any_of(pods.selector_terms(service)):
             self._pod_changed(None, pod)
+
+    def _fault_changed(self, fault: Obj) -> None:
+        for pod in self._pods.all():
+            if faults.makes_unready(fault["spec"], pod):
+                self._pod_changed(None, pod)
+
+    def _look_again(self, key: Key) -> None:
+        self._dirty.add(key)
+        self._wake()
 
     async def _sync(self) -> None:
         mtu = self._component.topology().pod_mtu
@@ -57,9 +77,9 @@ class Kubelet:
         dirty, gone, self._dirty, self._gone = self._dirty, self._gone, set(), set()
         try:
             changed = [pod for key in sorted(dirty) if (pod := self._pods.get(key))]
-            await self._stop(gone, [pod for pod in changed if core.is_terminating(pod)])
+            await self._stop(gone, [pod for pod in changed if core.is_terminating(pod) and self._has_ended(pod)])
             living = [pod for pod in changed if not core.is_terminating(pod)]
-            await self._start(await self._wire(living, mtu), only=resuming)
+            await self._start(await self._wire(living), only=resuming)
         except BaseException:
             self._dirty |= dirty
             self._gone |= gone
@@ -77,15 +97,40 @@ class Kubelet:
             sorted(self._sandboxes.existing() - {one.endpoint for one in self._leases.values()})
         )
 
+    def _has_ended(self, pod: Obj) -> bool:
+        """Starts ending it, if that takes time."""
+        uid, served = core.uid(pod), bool(self._services_of(pod))
+        if uid not in self._ending and (served or _has_commands(pod)):
+            self._ending[uid] = self._component.spawn(self._end(pod, served), holds_barrier=True)
+        return uid not in self._ending or self._ending[uid].done()
+
+    async def _end(self, pod: Obj, served: bool) -> None:
+        try:
+            if served:
+                await self._machine.services_settled()
+                await self._runtime.drain(self._node.namespace, core.uid(pod))
+            await self._stop_commands(core.uid(pod), pods.grace_period(pod))
+        finally:
+            self._look_again(core.key(pod))
+
+    async def _stop_commands(self, uid: str, grace: float) -> None:
+        if running := self._workers.pop(uid, None):
+            running[1].cancel()
+        await self._runtime.stop(uid, grace)
+
     async def _stop(self, gone: set[str], terminating: list[Obj]) -> None:
         uids = gone | set(map(core.uid, terminating))
         if not uids:
             return
         await self._runtime.configure(self._node.namespace, dict.fromkeys(uids))
+        for uid in uids & self._workers.keys():
+            await self._stop_commands(uid, 0)
         await self._sandboxes.remove([self._leases[uid].endpoint for uid in uids if uid in self._leases])
         for uid in uids:
             self._sites.pop(uid, None)
+            self._ending.pop(uid, None)
             self._unwired.discard(uid)
+            self._machine.remove_logs(uid)
             if lease := self._leases.pop(uid, None):
                 self._ipam.release(lease)
         for pod in terminating:
@@ -96,13 +141,13 @@ class Kubelet:
                 self._sites.pop(core.uid(pod), None)
                 self._pod_changed(None, pod)
 
-    async def _wire(self, living: list[Obj], mtu: int) -> list[Obj]:
+    async def _wire(self, living: list[Obj]) -> list[Obj]:
         """Returns the pods that may run."""
         new = [core.uid(pod) for pod in living if not pods.on_host_network(pod) and core.uid(pod) not in self._leases]
         leased = dict(zip(new, self._ipam.allocate(len(new)), strict=False))
         self._leases |= leased
         self._unwired |= leased.keys()
-        self._sandboxes.wire(sorted(self._leases[uid] for uid in self._unwired), mtu)
+        self._sandboxes.wire(sorted(self._leases[uid] for uid in self._unwired), self._component.topology())
         self._unwired.clear()
         cleared = []
         for pod in living:
@@ -116,25 +161,59 @@ class Kubelet:
         return cleared
 
     async def _start(self, cleared: list[Obj], *, only: bool) -> None:
-        sites = {core.uid(pod): self._site(pod) for pod in cleared}
-        news = {uid: site for uid, site in sites.items() if only or self._sites.get(uid) != site}
+        lab = self._component.topology()
+        wanted = {
+            core.uid(pod): sites.of(pod, targets.of_pod(pod, lab).netns, self._services_of(pod)) for pod in cleared
+        }
+        news = {uid: site for uid, site in wanted.items() if only or self._sites.get(uid) != site}
         problems = await self._runtime.configure(self._node.namespace, news, only=only) if news or only else {}
         self._sites |= news
         for pod in cleared:
             problem = problems.get(core.uid(pod), core.condition(pod, pods.LISTENING).get("message", ""))
-            await self._component.update_status(pod, podstatus.running(pod, problem or ""))
+            status = podstatus.running(pod, await self._containers(pod), problem or "", self._held_back(pod))
+            await self._component.update_status(pod, status)
 
-    def _site(self, pod: Obj) -> Site:
-        services = [one for one in self._selecting.any_of(pods.label_terms(pod)) if pods.is_selected(pod, one)]
-        return Site(
-            netns=self._node.namespace if pods.on_host_network(pod) else pod_namespace(pods.endpoint(pod)),
-            ports=sorted(pods.served_ports(pod, services)),
-            whoami={"pod": core.name(pod), "namespace": core.namespace(pod), "node": self._node.name},
+    async def _containers(self, pod: Obj) -> list[worker.Container]:
+        uid = core.uid(pod)
+        if uid in self._workers and self._workers[uid][0].pod["spec"] != pod["spec"]:
+            await self._stop_commands(uid, 0)
+            pod = core.with_status(pod, containerStatuses=[], initContainerStatuses=[])
+        if not worker.is_needed(pod):
+            return worker.plain_containers(pod)
+        if uid not in self._workers:
+            target = targets.of_pod(pod, self._component.topology())
+            new = Worker(target, self._node, self._machine, self._component, partial(self._look_again, core.key(pod)))
+            self._workers[uid] = new, self._component.spawn(new.run())
+            self._component.spawn(self._first_news(new), holds_barrier=True)
+        return self._workers[uid][0].containers
+
+    async def _first_news(self, new: Worker) -> None:
+        await new.settled()
+        self._look_again(core.key(new.pod))
+
+    def _held_back(self, pod: Obj) -> str:
+        for fault in self._component.informer(kinds.FAULT).all():
+            if faults.makes_unready(fault["spec"], pod):
+                return f"Fault {core.name(fault)} keeps it unready"
+        return (
+            "`netlab unready` keeps it so; undo that with `netlab ready`"
+            if pods.UNREADY in core.annotations(pod)
+            else ""
         )
+
+    def _services_of(self, pod: Obj) -> list[Obj]:
+        return [one for one in self._selecting.any_of(pods.label_terms(pod)) if pods.is_selected(pod, one)]
+
+
+def _has_commands(pod: Obj) -> bool:
+    return any(pods.is_real(one) for group in ("containers", "initContainers") for one in pod["spec"].get(group, ()))
 
 
 async def retire(node: Node, machine: Machine) -> None:
     """Clear away the pods of a node that has left the lab."""
+    for uid in machine.runtime.sites(node.namespace):
+        await machine.runtime.stop(uid, 0)
+        machine.remove_logs(uid)
     await machine.runtime.configure(node.namespace, {}, only=True)
     sandboxes = Sandboxes(node, machine)
     await sandboxes.remove(sorted(sandboxes.existing()))

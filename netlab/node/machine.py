@@ -1,10 +1,16 @@
 """What a node's agents use of the machine that they run on."""
 
+import shutil
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from netlab.datapath.maps import Maps
+from netlab.kernel import veth
+from netlab.kernel.netlink import Request
 from netlab.kernel.netns import Namespaces
+from netlab.objects import pods
+from netlab.objects.core import Obj
 from netlab.objects.topology import Node
 from netlab.servers.runtime import Runtime
 
@@ -15,6 +21,19 @@ class Machine:
     maps: Maps
     runtime: Runtime
     files: Path
+    services_settled: Callable[[], Awaitable[None]]  # the barrier, for all that sends a Service's clients to pods
+
+    def judge_after_nat(self, index: int) -> list[Request]:
+        """For each device by which a packet can leave a node that translates Services."""
+        return [veth.clsact(index), veth.attach(index, veth.EGRESS, self.maps.program("after_nat"), "after_nat", 1)]
+
+    def log(self, pod: Obj, position: int, run: int) -> Path:
+        path = self.files / pods.log_name(pod, position, run)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path
+
+    def remove_logs(self, uid: str) -> None:
+        shutil.rmtree(self.files / "logs" / uid, ignore_errors=True)
 
     def folder(self, node: Node) -> Path:
         path = self.files / node.namespace

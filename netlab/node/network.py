@@ -9,7 +9,7 @@ from netlab.node import backends
 from netlab.node.backends import ANNOTATION, Peer
 from netlab.node.machine import Machine
 from netlab.objects import core, kinds
-from netlab.objects.topology import Node, Topology
+from netlab.objects.topology import VXLAN_INDEX, Node, Topology
 
 POD_ROUTES = "netlab.local/PodRoutes"
 
@@ -31,19 +31,32 @@ class NetworkAgent:
     async def _sync(self) -> None:
         lab, node = self._component.topology(), self._node
         backend = backends.choose(lab, node)
-        if self._connected is None:
-            # A pod address with no better route ends here, instead of wandering off by the default route.
-            own = [rtnl.address(rtnl.LOOPBACK, node.gateway, 32), rtnl.unreachable(str(lab.pod_network))]
-            self._run([*own, *backend.set_up()])
-            self._connected = set()
         self._write_subnet_env(lab)
-
         peers = [peer for obj in self._nodes.all() if (peer := Peer.announced_by(obj)) and peer.name != node.name]
-        reachable = {peer for peer in peers if peer in self._connected or backend.reaches(peer)}
-        self._run([request for peer in self._connected - reachable for request in backend.disconnect(peer)])
-        self._run([request for peer in sorted(reachable - self._connected) for request in backend.connect(peer)])
-        self._connected = reachable
+        reachable = {peer for peer in peers if peer in (self._connected or ()) or backend.reaches(peer)}
+        if reachable != self._connected:
+            gone = [request for peer in (self._connected or set()) - reachable for request in backend.disconnect(peer)]
+            self._run(
+                [
+                    *self._own_requests(lab, backend),
+                    *gone,
+                    *(one for peer in reachable for one in backend.connect(peer)),
+                ]
+            )
+            self._connected = reachable
         await self._announce(lab, backend, sorted(peer.name for peer in peers if peer not in reachable))
+
+    def _own_requests(self, lab: Topology, backend: backends.Backend) -> list[Request]:
+        # An address of the cluster's with no better route ends here, and does not wander off by the default route.
+        requests = [
+            rtnl.address(rtnl.LOOPBACK, self._node.gateway, 32),
+            rtnl.unreachable(str(lab.pod_network)),
+            *backend.set_up(),
+        ]
+        if lab.services == "ebpf":
+            return [*requests, rtnl.unreachable(str(lab.service_network))]
+        exits = [self._node.uplink.near.index, *[VXLAN_INDEX] * (lab.backend == "vxlan")]
+        return requests + [request for index in exits for request in self._machine.judge_after_nat(index)]
 
     async def _announce(self, lab: Topology, backend: backends.Backend, unreachable: list[str]) -> None:
         old = self._nodes.get(("", self._node.name))

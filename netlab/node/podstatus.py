@@ -1,6 +1,7 @@
 """What the kubelet says of a pod at each stage."""
 
 from netlab.node.ipam import Lease
+from netlab.node.worker import Container
 from netlab.objects import core, pods
 from netlab.objects.core import Obj
 from netlab.objects.topology import Node
@@ -23,22 +24,29 @@ def wired(pod: Obj, node: Node, lease: Lease | None) -> Obj:
     return core.with_condition(core.with_condition(pod, "PodScheduled", True), _SANDBOX, True)
 
 
-def running(pod: Obj, problem: str) -> Obj:
-    started = {"running": {"startedAt": core.status(pod)["startTime"]}}
-    containers = [
-        {
-            "name": one.get("name", ""),
-            "image": one.get("image", ""),
-            "imageID": "",
-            "ready": True,
-            "restartCount": 0,
-            "state": started,
-        }
-        for one in pod["spec"].get("containers", ())
-    ]
-    pod = core.with_status(pod, phase="Running", containerStatuses=containers)
-    if problem or core.condition(pod, pods.LISTENING):
-        pod = core.with_condition(pod, pods.LISTENING, not problem, message=problem)
-    for kind in ("Initialized", "ContainersReady", "Ready"):
-        pod = core.with_condition(pod, kind, True)
-    return pod
+def running(pod: Obj, containers: list[Container], not_listening: str, held_back: str) -> Obj:
+    """`held_back` is why it is kept unready, whatever its containers say."""
+    first = len(pod["spec"].get("initContainers", ()))
+    initial, ordinary = containers[:first], containers[first:]
+    ends = [one.exit_status for one in ordinary]
+    phase = "Running"
+    if any(one.exit_status for one in initial):
+        phase = "Failed"
+    elif ends and None not in ends:
+        phase = "Failed" if any(ends) else "Succeeded"
+    elif any(one.state.get("waiting", {}).get("reason") == "PodInitializing" for one in ordinary):
+        phase = "Pending"
+    statuses = {"containerStatuses": [one.status() for one in ordinary]}
+    pod = core.with_status(
+        pod,
+        phase=phase,
+        **statuses,
+        **({"initContainerStatuses": [one.status() for one in initial]} if initial else {}),
+    )
+    if not_listening or core.condition(pod, pods.LISTENING):
+        pod = core.with_condition(pod, pods.LISTENING, not not_listening, message=not_listening)
+    ready = all(one.ready for one in ordinary + [one for one in initial if one.spec.get("restartPolicy") == "Always"])
+    problem = "; ".join(one.problem for one in containers if one.problem) if not ready else ""
+    pod = core.with_condition(pod, "Initialized", phase != "Pending")
+    pod = core.with_condition(pod, "ContainersReady", ready, message=problem)
+    return core.with_condition(pod, "Ready", ready and not held_back, message=problem or held_back)

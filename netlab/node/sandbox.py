@@ -6,27 +6,27 @@ from netlab.kernel import rtnl, sockets, veth
 from netlab.kernel.netlink import Netlink
 from netlab.node.ipam import Lease
 from netlab.node.machine import Machine
-from netlab.objects.topology import ENDPOINTS_PER_NODE, POD_DEVICE_INDEX, Node, pod_namespace, pod_veth
+from netlab.objects.topology import ENDPOINTS_PER_NODE, POD_DEVICE_INDEX, Node, Topology, pod_namespace, pod_veth
 
 _POD_MAC, _GATEWAY_MAC = 3, 4
 
 
 class Sandboxes:
     def __init__(self, node: Node, machine: Machine) -> None:
-        self._node, self._maps, self._namespaces = node, machine.maps, machine.namespaces
+        self._node, self._machine, self._maps, self._namespaces = node, machine, machine.maps, machine.namespaces
 
     def existing(self) -> set[int]:
         endpoints = (int(name.removeprefix("pod-")) for name in self._namespaces.names() if name.startswith("pod-"))
         return {endpoint for endpoint in endpoints if endpoint // ENDPOINTS_PER_NODE == self._node.index}
 
-    def wire(self, leases: list[Lease], mtu: int) -> None:
+    def wire(self, leases: list[Lease], lab: Topology) -> None:
         """Safe to repeat."""
         if leases:
             with Netlink(self._namespaces, self._node.namespace) as node:
                 for lease in leases:
-                    self._wire(node, lease, mtu)
+                    self._wire(node, lease, lab.pod_mtu, lab.services != "ebpf")
 
-    def _wire(self, node: Netlink, lease: Lease, mtu: int) -> None:
+    def _wire(self, node: Netlink, lease: Lease, mtu: int, translates: bool) -> None:
         index, address = lease
         name, gateway = pod_namespace(index), self._node.gateway
         outer = veth.End(pod_veth(index), index, veth.mac(_GATEWAY_MAC, index))
@@ -40,6 +40,7 @@ class Sandboxes:
                     veth.clsact(index),
                     veth.attach(index, veth.INGRESS, self._maps.program("from_pod"), "from_pod"),
                     veth.attach(index, veth.EGRESS, self._maps.program("to_pod"), "to_pod"),
+                    *(self._machine.judge_after_nat(index) if translates else ()),
                 ]
             )
         node.run(

@@ -17,6 +17,7 @@ _SERVER_SET = (
 _SERVER_ANNOTATIONS = ("kubectl.kubernetes.io/last-applied-configuration", pods.ENDPOINT)
 MANAGED_BY = "endpointslice.kubernetes.io/managed-by"
 SLICE_CONTROLLER = "endpointslice-controller.k8s.io"
+_MADE_BY_CONTROLLERS = (SLICE_CONTROLLER, "endpointslicemirroring-controller.k8s.io")
 
 
 def strip(obj: Obj) -> Obj:
@@ -29,7 +30,7 @@ def strip(obj: Obj) -> Obj:
 
 def is_derived(obj: Obj) -> bool:
     """Whether the lab makes its own in this one's place."""
-    return kinds.of(obj) is kinds.ENDPOINT_SLICE and core.labels(obj).get(MANAGED_BY) == SLICE_CONTROLLER
+    return kinds.of(obj) is kinds.ENDPOINT_SLICE and core.labels(obj).get(MANAGED_BY) in _MADE_BY_CONTROLLERS
 
 
 def settle_owners(obj: Obj, present: set[tuple[str, str, str]]) -> Obj:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from netlab.objects import core, pods, targets
 from netlab.objects.core import Obj
 from netlab.objects.findings import Findings
 
@@ -17,6 +18,7 @@ SPEC = {
     "jitter": str,
     "rate": str,
     "down": bool,
+    "unready": bool,
 }
 _SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1.0}
 _BITS = {prefix + unit: 1000.0**power for power, prefix in enumerate(["", "k", "m", "g"]) for unit in ("bit", "bit/s")}
@@ -40,8 +42,16 @@ def _amount(spec: Obj, field: str) -> float:
 
 
 def check(spec: Obj, findings: Findings) -> None:
-    if not re.fullmatch(r"(node|host|router)/\S+", spec.get("target", "")):
-        findings.error(("spec", "target"), "must be node/NAME, host/NAME or router/core")
+    on_a_link = re.fullmatch(r"(node|host|router)/\S+", spec.get("target", ""))
+    if "unready" in spec:
+        if on_a_link or not targets.pods_meant(spec.get("target", "")):
+            findings.error(("spec", "target"), "must be a pod or a workload, such as shop/deploy/web, with unready")
+        if spec.keys() - {"target", "unready"}:
+            findings.error(("spec", "unready"), "is for pods, and the other fields are for links; make two Faults")
+    elif not on_a_link:
+        findings.error(
+            ("spec", "target"), "must be node/NAME, host/NAME or router/core; for pods there is only unready"
+        )
     if not spec.keys() - {"target"}:
         findings.error(("spec",), f"breaks nothing; give one of {', '.join(list(SPEC)[1:])}")
     findings.within(("spec", "mtu"), spec.get("mtu"), 68, 65535)
@@ -92,6 +102,11 @@ def combine(specs: Iterable[Obj]) -> Damage:
             sorted({(spec["block"]["protocol"], spec["block"].get("port", 0)) for spec in specs if "block" in spec})
         ),
     )
+
+
+def makes_unready(spec: Obj, pod: Obj) -> bool:
+    meant = targets.pods_meant(spec["target"]) if spec.get("unready") else None
+    return bool(meant and meant[0] == core.namespace(pod) and pods.belongs(pod, *meant[1:]))
 
 
 def to_text(spec: Obj) -> str:

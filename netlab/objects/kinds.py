@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from netlab.errors import NetlabError, suggestion
 
 OWN_API = "netlab.local/v1"
+GATEWAY_API = "gateway.networking.k8s.io/v1"
 
 
 class Kind(NamedTuple):
@@ -39,6 +40,12 @@ NAMESPACE = _kind("Namespace", "v1", "namespaces", "ns", namespaced=False, model
 NETWORK_POLICY = _kind("NetworkPolicy", "networking.k8s.io/v1", "networkpolicies", "netpol", model="networking_v1")
 SERVICE = _kind("Service", "v1", "services", "svc", model="core_v1")
 ENDPOINT_SLICE = _kind("EndpointSlice", "discovery.k8s.io/v1", "endpointslices", model="discovery_v1")
+ENDPOINTS = _kind("Endpoints", "v1", "endpoints", "ep", model="core_v1")
+GATEWAY_CLASS = _kind("GatewayClass", GATEWAY_API, "gatewayclasses", "gc", namespaced=False)
+REFERENCE_GRANT = _kind("ReferenceGrant", GATEWAY_API, "referencegrants", "refgrant")
+GATEWAY = _kind("Gateway", GATEWAY_API, "gateways", "gtw")
+HTTP_ROUTE = _kind("HTTPRoute", GATEWAY_API, "httproutes")
+INGRESS = _kind("Ingress", "networking.k8s.io/v1", "ingresses", "ing", model="networking_v1")
 DEPLOYMENT = _kind("Deployment", "apps/v1", "deployments", "deploy", model="apps_v1")
 REPLICA_SET = _kind("ReplicaSet", "apps/v1", "replicasets", "rs", model="apps_v1")
 REPLICATION_CONTROLLER = _kind("ReplicationController", "v1", "replicationcontrollers", "rc", model="core_v1")
@@ -52,8 +59,8 @@ FAULT = _kind("Fault", OWN_API, "faults", namespaced=False)
 EXPECTATION = _kind("Expectation", OWN_API, "expectations")
 IDENTITY = _kind("Identity", OWN_API, "identities", namespaced=False)
 _kind("ServiceAccount", "v1", "serviceaccounts", "sa", inert=True)
-_kind("ConfigMap", "v1", "configmaps", "cm", inert=True)
-_kind("Secret", "v1", "secrets", inert=True)
+CONFIG_MAP = _kind("ConfigMap", "v1", "configmaps", "cm", inert=True)
+SECRET = _kind("Secret", "v1", "secrets", inert=True)
 
 WORKLOADS = (DEPLOYMENT, REPLICA_SET, REPLICATION_CONTROLLER, DAEMON_SET, STATEFUL_SET, JOB)
 SCALABLE = (DEPLOYMENT, REPLICA_SET, REPLICATION_CONTROLLER, STATEFUL_SET)

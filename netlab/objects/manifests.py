@@ -14,7 +14,9 @@ from netlab.objects import (
     dumps,
     expectations,
     faults,
+    gateway_spec,
     kinds,
+    pods,
     schema,
     sources,
     support,
@@ -31,7 +33,9 @@ _OWN_SPECS: dict[kinds.Kind, Any] = {
     kinds.FAULT: faults.SPEC,
     kinds.EXPECTATION: expectations.SPEC,
 }
+_DATA = {"data": schema.Map(str), "stringData": schema.Map(str)}
 _STRICT = (kinds.NETWORK_POLICY, *_OWN_SPECS)
+_SPECS = _OWN_SPECS | gateway_spec.SPECS
 
 
 @dataclass(frozen=True)
@@ -175,10 +179,13 @@ def _checked(document: Document, namespace: str | None, findings: Findings, with
     if kind is None:
         return replace(document, obj=None)
 
+    if kind is kinds.POD and isinstance(obj.get("status"), dict) and pods.has_finished(obj):
+        without_effect["finished Pod"] += 1
+        return replace(document, obj=None)
     metadata = obj.get("metadata") or {}
     if not isinstance(metadata, dict):
         raise Invalid(("metadata",), "must be a mapping")
-    obj = dumps.strip({**obj, "metadata": metadata})
+    obj = dumps.strip({**obj, "apiVersion": kind.api_version, "metadata": metadata})
     obj = schema.conform(obj, _schema(kind, obj), findings, strict=kind in _STRICT)
     if findings.errors:
         return document
@@ -195,7 +202,7 @@ def _schema(kind: kinds.Kind, obj: Obj) -> Any:
     if kind.model:
         return schema.Model(kind.model, kind.name)
     common = {"apiVersion": str, "kind": str, "metadata": schema.METADATA}
-    return common | {"spec": _OWN_SPECS[kind]} if kind in _OWN_SPECS else dict.fromkeys(obj, object) | common
+    return common | {"spec": _SPECS[kind]} if kind in _SPECS else dict.fromkeys(obj, object) | common | _DATA
 
 
 def _name(metadata: Obj, kind: kinds.Kind, document: Document, namespace: str | None) -> None:

@@ -43,3 +43,8 @@ def check_selector(path: FieldPath, selector: Obj, findings: Findings) -> None:
             findings.error((*here, "values"), f"is required with {operator}")
         if operator in ("Exists", "DoesNotExist") and term.get("values"):
             findings.error((*here, "values"), f"must be left out with {operator}")
+
+
+def covers(pattern: str, host: str) -> bool:
+    """Whether a route's hostname, which may be empty or start with `*.`, takes in another."""
+    return pattern in ("", host) or (pattern.startswith("*.") and host.endswith(pattern[1:]))

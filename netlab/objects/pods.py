@@ -10,6 +10,8 @@ from netlab.objects.core import Obj
 ENDPOINT = "netlab.local/endpoint"
 POLICY_IN_FORCE = "netlab.local/PolicyInForce"
 LISTENING = "netlab.local/Listening"
+UNREADY = "netlab.local/unready"  # an annotation, set by `netlab unready`
+HOST_IMAGE = "netlab/host"
 
 
 class Port(NamedTuple):
@@ -21,6 +23,23 @@ def containers(spec: Obj) -> list[Obj]:
     """Those that keep running: the ordinary ones and sidecars."""
     sidecars = [one for one in spec.get("initContainers", ()) if one.get("restartPolicy") == "Always"]
     return [*spec.get("containers", ()), *sidecars]
+
+
+def is_real(container: Obj) -> bool:
+    """Whether its command is run, with no stand-in."""
+    return bool(container.get("image", "").partition(":")[0] == HOST_IMAGE)
+
+
+def has_finished(pod: Obj) -> bool:
+    return core.status(pod).get("phase") in ("Succeeded", "Failed")
+
+
+def grace_period(pod: Obj) -> int:
+    return max(int(pod["spec"].get("terminationGracePeriodSeconds", 30)), 0)
+
+
+def log_name(pod: Obj, position: int, run: int) -> str:
+    return f"logs/{core.uid(pod)}/{position}-{run}.log"
 
 
 def declared_ports(pod: Obj) -> list[tuple[str, Port]]:
@@ -41,12 +60,12 @@ def resolve_port(pod: Obj, port: int | str, protocol: str) -> int | None:
     return port if isinstance(port, int) else named_ports(pod).get((port, protocol))
 
 
-def served_ports(pod: Obj, services: list[Obj]) -> set[Port]:
-    """Its containers' ports, its probes' ports and the target ports of the Services that select it."""
+def served_ports(pod: Obj, services: list[Obj], among: list[Obj]) -> set[Port]:
+    """Some containers' ports, their probes' ports and the target ports of the Services that select the pod."""
     wanted = [(port["targetPort"], port["protocol"]) for service in services for port in service["spec"]["ports"]]
     wanted += [
         (port, "TCP")
-        for container in containers(pod["spec"])
+        for container in among
         for probe in ("readinessProbe", "livenessProbe", "startupProbe")
         for action in ("httpGet", "tcpSocket", "grpc")
         if (port := container.get(probe, {}).get(action, {}).get("port"))
@@ -89,6 +108,11 @@ def workload(pod: Obj) -> tuple[str, str]:
         return kind, name
     kind, _, name = core.annotations(pod).get(core.OWNER, "").partition("/")
     return (kind, name) if name else ("Pod", core.name(pod))
+
+
+def belongs(pod: Obj, kind: str, name: str) -> bool:
+    owner = core.controller(pod) or {}
+    return (kind, name) in (("Pod", core.name(pod)), workload(pod), (owner.get("kind"), owner.get("name")))
 
 
 def label_terms(obj: Obj) -> list[tuple[str, str, str]]:

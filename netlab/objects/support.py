@@ -16,6 +16,7 @@ _POLICY_GROUPS = (
 )
 # In these, only the kinds with a word below in their name do.
 _PLUGIN_GROUPS = ("antrea.io", "cilium.io", "k8s.aws", "ovn.org", "projectcalico.org")
+_OTHER_NETWORKING = ("IngressClass", "IPAddress", "ServiceCIDR")
 _POLICY_WORDS = ("policy", "firewall")
 
 
@@ -31,18 +32,27 @@ def classify(api_version: str, name: str) -> kinds.Kind | None:
     """The kind to store an object as, or None to skip it."""
     group = api_version.rpartition("/")[0].lower()
     known = kinds.ALL.get(name)
-    if known and known.api_version == api_version:
+    if known and api_version in (
+        known.api_version,
+        *[f"{known.api_version}beta1"] * (known.api_version == kinds.GATEWAY_API),
+    ):
         return None if known in kinds.MADE_BY_THE_LAB else known
-    if "." not in group or group in {kind.group for kind in kinds.ALL.values()}:
+    if (
+        "." not in group
+        or "netlab" in group
+        or name in ("Expectation", "Fault")
+        or group in {kind.group for kind in kinds.ALL.values()}
+    ):
         # A slip in a kind that matters must not pass for a kind that does not.
         if known:
             raise Invalid(("apiVersion",), f"a {name} has apiVersion {known.api_version}, not {api_version}")
         spellings = {text.lower(): kind for text, kind in kinds.ALL.items()}
         if near := difflib.get_close_matches(name.lower(), spellings, n=1, cutoff=0.85):
-            if name != "Endpoints":
-                raise Invalid(("kind",), f"there is no kind {name!r}; did you mean {spellings[near[0]].name!r}?")
-        elif group == kinds.TOPOLOGY.group:
-            raise Invalid(("kind",), f"netlab has no kind {name!r}{suggestion(name, list(kinds.ALL))}")
+            raise Invalid(("kind",), f"there is no kind {name!r}; did you mean {spellings[near[0]].name!r}?")
+        if "netlab" in group or (group == kinds.NETWORK_POLICY.group and name not in _OTHER_NETWORKING):
+            raise Invalid(("kind",), f"{api_version} has no kind {name!r}{suggestion(name, list(kinds.ALL))}")
+    if name == "List" or (name == "Template" and "openshift" in group):
+        raise Invalid((), "needs its objects under `items`" if name == "List" else "is not rendered; use `oc process`")
     lower = name.lower()
     if (
         "networkpolicy" in lower

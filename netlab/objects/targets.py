@@ -1,12 +1,12 @@
 """What a TARGET means: `[NAMESPACE/][KIND/]NAME`, or an address."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from ipaddress import IPv4Address
 from typing import Protocol
 
 from netlab.errors import NetlabError, NotFound, suggestion
-from netlab.objects import core, kinds, pods, services, topology
+from netlab.objects import core, kinds, pods, services, system, topology
 from netlab.objects.core import Obj
 
 
@@ -25,6 +25,12 @@ class Target:
     def is_service(self) -> bool:
         return self.obj is not None and self.obj["kind"] == kinds.SERVICE.name
 
+    def seen_from(self, source: "Target") -> "Target":
+        """From outside the cluster, a Service is at its external address, if it has one."""
+        outside = source.name.partition("/")[0] in ("host", "router") and not source.obj
+        external = services.external_addresses(self.obj) if self.obj and self.is_service and outside else []
+        return replace(self, address=external[0]) if external else self
+
     def inside(self) -> str:
         """Its namespace, for a target that must be able to send."""
         if not self.netns:
@@ -39,6 +45,15 @@ def of_pod(pod: Obj, lab: topology.Topology) -> Target:
         raise NetlabError(f"pod {core.path(pod)} is not running: {why}")
     netns = node.namespace if pods.on_host_network(pod) else topology.pod_namespace(pods.endpoint(pod))
     return Target(core.path(pod), pods.address(pod), netns, pod)
+
+
+def pods_meant(text: str) -> tuple[str, str, str] | None:
+    """The namespace, kind and name in the target of a pod or a workload, whether or not it exists."""
+    *scope, name = text.split("/")
+    kind = kinds.find(scope[-1]) if scope else None
+    if not all([*scope, name]) or len(scope) > 1 + bool(kind) or kind not in (None, kinds.POD, *kinds.WORKLOADS):
+        return None
+    return scope[0] if len(scope) > bool(kind) else "default", (kind or kinds.POD).name, name
 
 
 def read_topology(objects: Objects) -> topology.Topology:
@@ -86,8 +101,15 @@ def find_objects(objects: Objects, text: str, namespace: str) -> list[Obj]:
     for within, kind in readings:
         if kind in (kinds.POD, kinds.SERVICE):
             found = objects.find(kind.name, within, name)
+        elif kind in (kinds.GATEWAY, kinds.INGRESS):
+            served = [system.gateway_key(one) for one in objects.find(kind.name, within, name)]
+            found = [service for key in served for service in objects.find(kinds.SERVICE.name, *key)]
         else:
-            found = [pod for pod in objects.find(kinds.POD.name, within) if _belongs(pod, kind.name, name)]
+            found = [
+                pod
+                for pod in objects.find(kinds.POD.name, within)
+                if pods.belongs(pod, kind.name, name) and not core.is_terminating(pod)
+            ]
             if not found and kind in kinds.WORKLOADS and objects.find(kind.name, within, name):
                 raise NetlabError(f"{text} has no pods")
         if found:
@@ -99,11 +121,6 @@ def find_objects(objects: Objects, text: str, namespace: str) -> list[Obj]:
             raise NetlabError(f"{text!r} is not an IPv4 address: {error}") from None
         return []
     raise NotFound(f"there is no {text}{_nearest(objects, text, namespace)}")
-
-
-def _belongs(pod: Obj, kind: str, name: str) -> bool:
-    owner = core.controller(pod) or {}
-    return not core.is_terminating(pod) and (kind, name) in (pods.workload(pod), (owner.get("kind"), owner.get("name")))
 
 
 def _nearest(objects: Objects, text: str, namespace: str) -> str:

@@ -127,6 +127,7 @@ class Topology:
     services: str
     pod_network: IPv4Network
     service_network: IPv4Network
+    load_balancer_network: IPv4Network
     pod_mtu: int
     segments: tuple[Segment, ...]
     nodes: dict[str, Node]
@@ -150,6 +151,13 @@ class Topology:
     def namespaces(self) -> dict[str, str]:
         """By target: all but the pods' and the switch's."""
         return {ROUTER_TARGET: ROUTER} | {target: one.namespace for target, one in self.machines.items()}
+
+    def is_taken(self, address: str) -> bool:
+        """Whether it is a machine's, or in a range of the lab's, so that the router must not redirect it."""
+        ranges = self.pod_network, self.service_network, *(segment.network for segment in self.segments)
+        return any(IPv4Address(address) in one for one in ranges) or any(
+            one.address == address for one in self.hosts.values()
+        )
 
     @property
     def dns_address(self) -> IPv4Address:
@@ -206,6 +214,7 @@ def _read(obj: Obj) -> Topology:
         services=spec["services"],
         pod_network=IPv4Network(spec["podCIDR"]),
         service_network=IPv4Network(spec["serviceCIDR"]),
+        load_balancer_network=IPv4Network(spec["loadBalancerCIDR"]),
         pod_mtu=spec.get("podMTU") or min(mtus) - overhead(spec["backend"]),
         segments=tuple(segments.values()),
         nodes=nodes,

@@ -26,6 +26,7 @@ SPEC = {
     "controlPlane": str,
     "podCIDR": str,
     "serviceCIDR": str,
+    "loadBalancerCIDR": str,
     "podMTU": int,
     "segments": [{"name": str, "cidr": str, "mtu": int}],
     "nodes": CountOr([_NODE]),
@@ -39,6 +40,7 @@ _DEFAULTS = {
     "controlPlane": "builtin",
     "podCIDR": "10.244.0.0/16",
     "serviceCIDR": "10.96.0.0/12",
+    "loadBalancerCIDR": "192.0.2.0/24",
 }
 _SPECIAL = [IPv4Network(text) for text in ("0.0.0.0/8", "127.0.0.0/8", "224.0.0.0/3")]
 
@@ -51,9 +53,15 @@ def _node_names() -> Iterator[str]:
 
 def complete(spec: Obj) -> Obj:
     """With every default spelt out, but for podMTU."""
+    # 192.168.0.0/16 is Calico's usual pod range.
+    private = (
+        "172.30"
+        if any(spec.get(field, "").startswith("192.168.") for field in ("podCIDR", "serviceCIDR"))
+        else "192.168"
+    )
     given: list[Obj] = spec.get("segments") or [{}]
     segments = [
-        {"name": f"segment-{at + 1}", "cidr": f"192.168.{10 + at}.0/24", "mtu": 1500, **segment}
+        {"name": f"segment-{at + 1}", "cidr": f"{private}.{10 + at}.0/24", "mtu": 1500, **segment}
         for at, segment in enumerate(given)
     ]
     nodes = spec.get("nodes", 3)
@@ -73,7 +81,7 @@ def check(spec: Obj, findings: Findings) -> None:
     spec = complete(spec)
     findings.one_of(("spec", "backend"), spec["backend"], "vxlan", "host-gw")
     findings.one_of(("spec", "policy"), spec["policy"], "enforce", "audit", "none")
-    findings.one_of(("spec", "services"), spec["services"], "ebpf")
+    findings.one_of(("spec", "services"), spec["services"], "ebpf", "nftables", "iptables")
     findings.one_of(("spec", "controlPlane"), spec["controlPlane"], "builtin")
     findings.within(("spec", "podMTU"), spec.get("podMTU"), 68, 65535)
     for field in ("segments", "nodes", "hosts"):
@@ -92,7 +100,7 @@ def check(spec: Obj, findings: Findings) -> None:
             findings.within(("spec", "hosts", at, "ports", number), port, 1, 65535)
         for number, name in enumerate(host.get("dnsNames", ())):
             check_name(("spec", "hosts", at, "dnsNames", number), name, findings)
-    return _check_addresses(spec, findings)
+    return _check_addresses(spec, spec["loadBalancerCIDR"] != _DEFAULTS["loadBalancerCIDR"], findings)
 
 
 def _check_node(path: FieldPath, node: Obj, segments: list[str], findings: Findings) -> None:
@@ -113,11 +121,12 @@ def _check_node(path: FieldPath, node: Obj, segments: list[str], findings: Findi
         findings.one_of((*path, "taints", at, "effect"), taint.get("effect", ""), *effects)
 
 
-def _check_addresses(spec: Obj, findings: Findings) -> None:
+def _check_addresses(spec: Obj, own_pool: bool, findings: Findings) -> None:
     ranges: list[tuple[FieldPath, str, int]] = [
         (("podCIDR",), spec["podCIDR"], 24),
         (("serviceCIDR",), spec["serviceCIDR"], 27),
     ]
+    ranges += [(("loadBalancerCIDR",), spec["loadBalancerCIDR"], 30)] * own_pool
     ranges += [(("segments", at, "cidr"), one["cidr"], 29) for at, one in enumerate(spec["segments"])]
     ranges += [(("hosts", at, "address"), one["address"], 32) for at, one in enumerate(spec["hosts"])]
     taken = dict.fromkeys(_SPECIAL, "reserved range")

@@ -3,7 +3,7 @@
 from ipaddress import IPv4Address, ip_address, ip_network
 
 from netlab.errors import FieldPath
-from netlab.objects import core, expectations, faults, kinds, quantity, selectors, topology_spec
+from netlab.objects import core, expectations, faults, gateway_spec, kinds, pods, quantity, selectors, topology_spec
 from netlab.objects.core import Obj
 from netlab.objects.findings import Findings
 from netlab.objects.names import check_labels, check_name, check_selector
@@ -27,6 +27,10 @@ def check(obj: Obj, findings: Findings) -> None:
         _service(spec, findings)
     elif kind is kinds.ENDPOINT_SLICE:
         _slice(obj, findings)
+    elif kind is kinds.ENDPOINTS:
+        _endpoints(obj, findings)
+    elif kind in (kinds.GATEWAY, kinds.HTTP_ROUTE, kinds.INGRESS):
+        gateway_spec.check(obj, findings)
     elif kind is kinds.NETWORK_POLICY:
         _policy(spec, findings)
     elif kind is kinds.TOPOLOGY:
@@ -46,11 +50,14 @@ def _port(path: FieldPath, value: int | str | None, findings: Findings) -> None:
         findings.error(path, f"{value!r} is taken for a port's name; write a number without quotes")
 
 
-def _address(path: FieldPath, text: str, findings: Findings) -> None:
+def _address(path: FieldPath, text: str, findings: Findings, *, reachable: bool = False) -> None:
     try:
-        ip_address(text)
+        address = ip_address(text)
     except ValueError:
-        findings.error(path, f"{text!r} is not an IP address")
+        return findings.error(path, f"{text!r} is not an IP address")
+    if reachable and (address.is_loopback or address.is_multicast or address.is_unspecified or address.is_reserved):
+        findings.error(path, f"{text} is a special address, which no client could use")
+    return None
 
 
 def _pod(path: FieldPath, spec: Obj, findings: Findings) -> None:
@@ -59,14 +66,39 @@ def _pod(path: FieldPath, spec: Obj, findings: Findings) -> None:
     for field in ("nodeName", "hostname", "subdomain"):
         if spec.get(field):
             check_name((*path, field), spec[field], findings)
+    _name_resolution(path, spec, findings)
+    findings.one_of((*path, "restartPolicy"), spec["restartPolicy"], "Always", "OnFailure", "Never")
     for group in ("containers", "initContainers"):
         for at, container in enumerate(spec.get(group, ())):
             _container((*path, group, at), container, findings)
 
 
+def _name_resolution(path: FieldPath, spec: Obj, findings: Findings) -> None:
+    """These end up in resolv.conf and hosts, where a space or a line break would start something new."""
+    policies = "ClusterFirst", "ClusterFirstWithHostNet", "Default", "None"
+    findings.one_of((*path, "dnsPolicy"), spec["dnsPolicy"], *policies)
+    config = spec.get("dnsConfig", {})
+    if spec["dnsPolicy"] == "None" and not config.get("nameservers"):
+        findings.error((*path, "dnsConfig"), "needs nameservers when dnsPolicy is None")
+    for at, server in enumerate(config.get("nameservers", ())):
+        _address((*path, "dnsConfig", "nameservers", at), server, findings)
+    words: list[tuple[FieldPath, str]] = [(("dnsConfig", "searches"), one) for one in config.get("searches", ())]
+    words += [
+        (("dnsConfig", "options"), one.get("name", "") + one.get("value", "")) for one in config.get("options", ())
+    ]
+    for at, alias in enumerate(spec.get("hostAliases", ())):
+        _address((*path, "hostAliases", at, "ip"), alias.get("ip", ""), findings)
+        words += [(("hostAliases", at, "hostnames"), one) for one in alias.get("hostnames", ())]
+    for place, word in words:
+        if not word.isprintable() or word.split() != [word]:
+            findings.error((*path, *place), f"{word!r} must be one word")
+
+
 def _container(path: FieldPath, container: Obj, findings: Findings) -> None:
     if not container.get("image"):
         findings.warn((*path, "image"), "is missing; Kubernetes would refuse this pod")
+    elif pods.is_real(container) and not container.get("command"):
+        findings.error((*path, "command"), f"is required with image {pods.HOST_IMAGE}")
     for at, port in enumerate(container.get("ports", ())):
         here = (*path, "ports", at)
         if "containerPort" not in port:
@@ -109,6 +141,19 @@ def _service(spec: Obj, findings: Findings) -> None:
         findings.one_of(("spec", field), spec.get(field), "Cluster", "Local")
     if spec.get("clusterIP") not in (None, "", "None"):
         _address(("spec", "clusterIP"), spec["clusterIP"], findings)
+    for at, address in enumerate(spec.get("externalIPs", ())):
+        _address(("spec", "externalIPs", at), address, findings, reachable=True)
+    if spec.get("loadBalancerIP"):
+        _address(("spec", "loadBalancerIP"), spec["loadBalancerIP"], findings, reachable=True)
+    for at, text in enumerate(spec.get("loadBalancerSourceRanges", ())):
+        try:
+            ip_network(text.strip(), strict=False)
+        except ValueError:
+            findings.error(("spec", "loadBalancerSourceRanges", at), f"{text!r} is not a CIDR")
+    timeout = spec.get("sessionAffinityConfig", {}).get("clientIP", {}).get("timeoutSeconds")
+    findings.within(("spec", "sessionAffinityConfig", "clientIP", "timeoutSeconds"), timeout, 1, 86400)
+    if spec["type"] == "ExternalName":
+        check_name(("spec", "externalName"), spec.get("externalName", "").removesuffix("."), findings)
     if not spec["ports"] and spec["type"] != "ExternalName" and spec.get("clusterIP") != "None":
         findings.error(("spec", "ports"), "is required")
     seen: set[object] = set()
@@ -138,6 +183,16 @@ def _slice(obj: Obj, findings: Findings) -> None:
             IPv4Address(endpoint.get("addresses", [])[0])
         except (IndexError, ValueError):
             findings.error(("endpoints", at, "addresses"), "must start with an IPv4 address")
+
+
+def _endpoints(obj: Obj, findings: Findings) -> None:
+    for number, subset in enumerate(obj.get("subsets", ())):
+        for field in ("addresses", "notReadyAddresses"):
+            for at, one in enumerate(subset.get(field, ())):
+                _address(("subsets", number, field, at, "ip"), one.get("ip", ""), findings)
+        for at, port in enumerate(subset.get("ports", ())):
+            _port(("subsets", number, "ports", at, "port"), port.get("port"), findings)
+            findings.one_of(("subsets", number, "ports", at, "protocol"), port.get("protocol"), *_PROTOCOLS)
 
 
 def _policy(spec: Obj, findings: Findings) -> None:

@@ -37,7 +37,7 @@ def probe_for(check: Obj, source: Target, destination: Target) -> Probe:
     http = check.get("http", {} if "status" in check and "bytes" not in check else None)
     return Probe(
         source,
-        destination,
+        destination.seen_from(source),
         expectations.protocol(check),
         check.get("port", 0),
         check.get("size", 0),
@@ -46,14 +46,20 @@ def probe_for(check: Obj, source: Target, destination: Target) -> Probe:
     )
 
 
-def _meets(check: Obj, result: Result, namespace: str) -> bool:
-    if result.verdict != check.get("expect", "allowed"):
+def _is_beside_the_point(check: Obj, result: Result) -> bool:
+    """A drop that does not show the probe to have been stopped, and so counts only if the check names its reason."""
+    answer_lost = result.of_the_answer and not check.keys() & {"bytes", "size"}
+    return "reason" not in check and (answer_lost or result.reason == "SERVICE_BACKEND_NOT_FOUND")
+
+
+def _meets(check: Obj, result: Result, where: list[str]) -> bool:
+    if result.verdict != check.get("expect", "allowed") or _is_beside_the_point(check, result):
         return False
     if result.reason == "NO_LISTENER":
         return not check.keys() & {"http", "bytes", "status"}
     return bool(
         check.get("reason", result.reason).upper() == result.reason
-        and check.get("where", result.where) in (result.where, result.where.removeprefix(f"{namespace}/"))
+        and (not where or result.where in where)
         and check.get("status", result.status) == result.status
     )
 
@@ -71,17 +77,20 @@ async def _probe_all(observer: Observer, objects: Objects, check: Obj, namespace
     pairs = [(source, destination) for source in sources for destination in destinations]
     # No policy stands between a pod and itself, so that pair says nothing unless it is the only one.
     pairs = [pair for pair in pairs if pair[0].name != pair[1].name] or pairs
+    where = [one.name for one in targets.resolve_all(objects, check["where"], namespace)] if "where" in check else []
     report: dict[str, Any] = {}
     for source, destination in pairs:
         for _ in range(_tries(objects, destination)):
             result = await probes.send(observer, probe_for(check, source, destination))
-            passed = _meets(check, result, namespace)
+            passed = _meets(check, result, where)
             report = {
                 "result": "passed" if passed else "failed",
                 "from": source.name,
                 "to": destination.name,
                 **asdict(result),
             }
+            if check.get("expect") == result.verdict == "dropped" and _is_beside_the_point(check, result):
+                report["explanation"] += f"; such a drop counts only with `reason: {result.reason}`"
             if not passed:
                 return report
     return report

@@ -49,8 +49,12 @@ def _endpoint(pod: Obj) -> list[int]:
     return [pods.endpoint(pod)]
 
 
-def _cluster_ip(service: Obj) -> list[str]:
-    return [services.cluster_ip(service)]
+def _addresses(service: Obj) -> list[str]:
+    return [services.cluster_ip(service), *services.external_addresses(service)]
+
+
+def _node_ports(service: Obj) -> list[int]:
+    return [port["nodePort"] for port in service["spec"]["ports"] if "nodePort" in port]
 
 
 class Directory:
@@ -58,7 +62,9 @@ class Directory:
         self._component, self._maps, self._namespaces = component, maps, namespaces
         self._by_address = component.informer(kinds.POD).index(_own_address)
         self._by_endpoint = component.informer(kinds.POD).index(_endpoint)
-        self._services = component.informer(kinds.SERVICE).index(_cluster_ip)
+        self._services = component.informer(kinds.SERVICE).index(_addresses)
+        self._by_node_port = component.informer(kinds.SERVICE).index(_node_ports)
+        self._slices = component.informer(kinds.ENDPOINT_SLICE).index(services.slice_terms)
         self._identities = component.informer(kinds.IDENTITY)
         self._kubernetes_namespaces = component.informer(kinds.NAMESPACE)
         self._machines: dict[str, tuple[str, str]] = {}
@@ -98,10 +104,20 @@ class Directory:
             identity = peer.identity if peer else Reserved.WORLD
         for pod in self._by_address[address]:
             return Who(core.path(pod), address, identity, pod, pods.node(pod))
-        for service in self._services[address]:
+        for service in () if address in self._machines else self._services[address]:
             return Who(f"{core.namespace(service)}/svc/{core.name(service)}", address, identity, service)
         name, node = self._machines.get(address, (address, ""))
         return Who(name, address, identity, node=node)
+
+    def node_at(self, address: str) -> topology.Node | None:
+        return self.lab.nodes.get(self._machines[address][1]) if address in self._machines else None
+
+    def service_at(self, address: str, port: int) -> Obj | None:
+        exposed = self._by_node_port[port] if address in self._machines else []
+        return next(iter(exposed + self._services[address]), None)
+
+    def offers(self, service: Obj) -> list[services.Offer]:
+        return services.offers(service, self._slices[core.key(service)])
 
     def pod(self, endpoint: int) -> Obj | None:
         return next(iter(self._by_endpoint[endpoint]), None)

@@ -9,6 +9,7 @@ from ipaddress import IPv4Address
 
 from netlab.datapath import tracer
 from netlab.datapath.events import ICMP, Event, Packet
+from netlab.datapath.layout import Mark
 from netlab.objects import pods, topology
 from netlab.objects.topology import (
     ENDPOINTS_PER_NODE,
@@ -21,7 +22,7 @@ from netlab.objects.topology import (
 from netlab.observe.directory import Directory, Place, Who, Wire
 from netlab.observe.flow import Account, service_text, short
 from netlab.observe.inspector import Inspector
-from netlab.observe.verdicts import silently_too_big, size_text
+from netlab.observe.verdicts import no_backend, silently_too_big, size_text
 
 _HINTS = {
     "IP_RPFILTER": "it came in by a device that the route back to its sender does not use (rp_filter)",
@@ -78,14 +79,26 @@ class Drop:
             return self._lost(
                 name, f"the queue of {self._device} on {self._here} is full: the link is slower than the sender"
             )
+        if name == "VXLAN_VNI_NOT_FOUND":
+            return self._lost("NO_TUNNEL_PEER", f"no VXLAN device on {self._here} has the packet's VNI")
+        if IPv4Address(self._wire.destination) >= IPv4Address("224.0.0.0"):
+            return self._lost(
+                "NO_ROUTE", f"{self._here} does not forward multicast or broadcast, such as to {self._wire.destination}"
+            )
+        if self.place.netns == topology.SWITCH and name not in ("NOT_SPECIFIED", "NO_TX_TARGET"):
+            return self._unnamed(name)
         if self.place.netns == topology.SWITCH:
             return self._lost(
                 "NO_NEIGHBOR", f"it is addressed to a MAC that nothing on the segment of {self._here} has"
             )
         if not route:
             return self._no_route()
-        if not self.place.endpoint and not route.local and not self.kernel.forwards(self.place.netns):
-            return self._lost("NO_ROUTE", f"{self._here} does not forward packets: net.ipv4.ip_forward is 0")
+        if not self.place.endpoint and not route.local and not self.kernel.forwards(self.place.netns, self._device):
+            return self._lost(
+                "NO_ROUTE",
+                f"{self._here} does not forward packets from {self._device}: net.ipv4.ip_forward, "
+                "or the device's own forwarding, is 0",
+            )
         if self.event.ifindex == VXLAN_INDEX == route.device:
             peer = short(self.directory.who(route.via).name) if route.via else self._wire.destination
             text = f"{VXLAN_DEVICE} on {self._here} has no FDB entry that leads to {peer}, or no route to that node"
@@ -123,6 +136,11 @@ class Drop:
         )
 
     def _firewall(self) -> Account:
+        if self.event.mark & Mark.NO_BACKEND:
+            return self._lost("SERVICE_BACKEND_NOT_FOUND", no_backend(self.event, self.place, self.directory))
+        if self.event.mark & Mark.SILENT:
+            text = f"{self.source.address} is outside the loadBalancerSourceRanges of {self.destination.name}"
+            return self._lost("FIREWALL", text)
         if self.event.packet.is_fragmentation_needed and not self.event.outer:
             what = (
                 f'the ICMP "fragmentation needed" error for {short(self.destination.name)}, '
@@ -223,7 +241,9 @@ class Drop:
         text = f"{self._here} has no route to {address}" + (
             f" ({short(target.name)})" if target.name != address else ""
         )
-        if IPv4Address(address) in lab.service_network:
+        if target.name == self.place.target:
+            text = f"{self._here} no longer has its address, {address}"
+        elif IPv4Address(address) in lab.service_network:
             text += "; a ClusterIP is no machine's address, and answers only on its Service's ports"
         elif there and not target.node:
             text += "; no pod has that address"
@@ -232,7 +252,7 @@ class Drop:
         elif here and there and here.segment is not there.segment and lab.backend == "host-gw":
             text += f"; host-gw cannot reach {there.name}, which is on another segment: use vxlan"
         elif here and there and here is not there:
-            text += f"; its route to {there.subnet}, the pods of {there.name}, is missing"
+            text += f"; its route to {there.subnet}, the pods of {there.name}, is missing or overruled"
         elif target.name == address and IPv4Address(address) not in lab.pod_network:
             text += "; a lab is sealed, so add the address to the Topology's hosts to reach it"
         return self._lost("NO_ROUTE", text)

@@ -32,6 +32,6 @@ class Inspector(AbstractContextManager["Inspector"]):
         netlink = self._netlink(netns)
         return rtnl.find_route(netlink, address) if netlink else None
 
-    def forwards(self, netns: str) -> bool:
-        with self._namespaces.entered(netns), open("/proc/sys/net/ipv4/ip_forward") as setting:
+    def forwards(self, netns: str, device: str) -> bool:
+        with self._namespaces.entered(netns), open(f"/proc/sys/net/ipv4/conf/{device or 'all'}/forwarding") as setting:
             return setting.read().strip() == "1"

@@ -8,6 +8,7 @@ from typing import Any
 
 from netlab.datapath import layout
 from netlab.datapath.maps import Maps
+from netlab.objects import core
 from netlab.observe.directory import Directory
 from netlab.policy.identity import POD_NUMBERS, Reserved
 from netlab.policy.rules import PROTOCOL_NAMES, Direction
@@ -87,6 +88,7 @@ class MapView:
 
     def services(self) -> list[Row]:
         backends = self._maps.backends.read()
+        names = {node.index: name for name, node in self._directory.lab.nodes.items()}
 
         def backend(slot: layout.Slot) -> Row:
             address = socket.inet_ntoa(backends[slot].address)
@@ -94,7 +96,8 @@ class MapView:
 
         return [
             {
-                "service": self._directory.who(socket.inet_ntoa(frontend.address)).name,
+                "service": self._service_name(frontend),
+                "node": names.get(frontend.node),
                 "address": socket.inet_ntoa(frontend.address),
                 "port": frontend.port,
                 "protocol": PROTOCOL_NAMES[frontend.protocol],
@@ -102,6 +105,14 @@ class MapView:
             }
             for frontend, service in sorted(self._maps.services.read().items())
         ]
+
+    def _service_name(self, frontend: layout.Frontend) -> str:
+        any_node = frontend.address == layout.ANY_NODE_ADDRESS
+        address = (
+            next(iter(self._directory.lab.nodes.values())).address if any_node else socket.inet_ntoa(frontend.address)
+        )
+        service = self._directory.service_at(address, frontend.port)
+        return f"{core.namespace(service)}/svc/{core.name(service)}" if service else "hostPort"
 
     def conntrack(self) -> list[Row]:
         now = time.monotonic_ns()

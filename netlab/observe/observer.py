@@ -106,7 +106,7 @@ class Observer:
         packet = event.packet
         if event.netns and event.kind != Kind.KERNEL_DROP:  # a socket call: there is no packet yet
             return packet._replace(source=self.directory.address_of(place))
-        if event.kind not in (Kind.DROP, Kind.KERNEL_DROP) or event.identity or packet.is_icmp_error:
+        if event.kind not in (Kind.DROP, Kind.KERNEL_DROP) or packet.is_icmp_error:
             return packet
         forward = conntrack.Flow(
             packet.protocol, packet.source, packet.destination, packet.source_port, packet.destination_port
@@ -117,7 +117,7 @@ class Observer:
             packet.protocol, forward.destination, forward.source, forward.destination_port, forward.source_port
         )
         for address, reply in ((packet.source, back), (packet.destination, forward)):
-            node = self.directory.lab.machines.get(self.directory.who(address).name)
+            node = self.directory.node_at(address)
             first = conntrack.original(self.namespaces, node.namespace, reply) if node else None
             if first and reply is back:
                 return packet._replace(source=first.source, source_port=first.source_port)

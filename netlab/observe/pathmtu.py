@@ -6,6 +6,7 @@ from typing import Any
 from netlab.datapath.maps import Maps
 from netlab.errors import NetlabError
 from netlab.objects.expectations import SMALLEST
+from netlab.objects.topology import ROUTER_TARGET
 from netlab.observe import hops, probes
 from netlab.observe.inspector import Inspector
 from netlab.observe.observer import Observer
@@ -60,7 +61,10 @@ async def measure(observer: Observer, maps: Maps, probe: Probe) -> dict[str, Any
 
     narrowest = min(path, key=lambda hop: hop.mtu - hop.overhead, default=None)
     room = narrowest.mtu - narrowest.overhead if narrowest else fits
-    report |= {"path_mtu": fits, "source_mtu": own, "pod_mtu": min(fits, room), "fragmented": room < fits}
+    # A veth lets 4 bytes too many through, which is no sign of fragments.
+    slack = 0 if narrowest and narrowest.where == ROUTER_TARGET else 4
+    fragmented = bool(narrowest and narrowest.overhead and room + slack < fits)
+    report |= {"path_mtu": fits, "source_mtu": own, "pod_mtu": min(fits, room), "fragmented": fragmented}
     if refusal:
         black_hole = refusal.reported_mtu is None
         return report | {

@@ -20,6 +20,7 @@ from netlab.objects.targets import Target
 from netlab.observe import transfer
 from netlab.observe.attempt import Attempt
 from netlab.observe.flow import Flow, short
+from netlab.observe.inspector import Inspector
 from netlab.observe.observer import Observer
 
 PATIENCE = 5.0  # a failed ARP request takes three seconds to show
@@ -48,10 +49,15 @@ class Result:
     explanation: str = ""
     status: int | None = None  # of an HTTP response
     reported_mtu: int | None = None  # in a "fragmentation needed" error that came back
+    of_the_answer: bool = False  # the probe itself arrived
 
-    @classmethod
-    def of_drop(cls, flow: Flow) -> "Result":
-        return cls("dropped", flow.account.reason, flow.account.where, flow.account.device, flow.explanation)
+
+def _of_drop(flow: Flow, attempt: Attempt) -> Result:
+    reason, where, device = flow.account.reason, flow.account.where, flow.account.device
+    own = attempt.socket.getsockname()[0]
+    if flow.packet.destination == own != flow.packet.source:
+        return Result("dropped", reason, where, device, f"the answer was lost: {flow.explanation}", of_the_answer=True)
+    return Result("dropped", reason, where, device, flow.explanation)
 
 
 async def send(observer: Observer, probe: Probe) -> Result:
@@ -70,15 +76,29 @@ async def send(observer: Observer, probe: Probe) -> Result:
             result = await (_connect if kind == socket.SOCK_STREAM else _exchange)(observer, attempt, probe)
         except OSError as error:
             observer.catch_up()
-            result = _after_error(error, attempt, probe, observer.log.since(start))
+            result = _after_error(error, attempt, probe, observer.log.since(start)) or _unsent(
+                observer, error, attempt, probe
+            )
             if error.errno == errno.EMSGSIZE:
                 result = replace(result, reported_mtu=_reported_mtu(attempt.socket))
     return result
 
 
-def _silence(attempt: Attempt) -> Result:
+def _silence(observer: Observer, attempt: Attempt, probe: Probe) -> Result:
     if attempt.drops:
-        return Result.of_drop(attempt.drops[0])
+        return _of_drop(attempt.drops[0], attempt)
+    # An answer that has no route is never made, so there is no packet to lose.
+    there, own = probe.destination, attempt.socket.getsockname()[0]
+    with Inspector(observer.namespaces) as kernel:
+        if there.obj and there.netns and not kernel.route(there.netns, own):
+            return Result(
+                "dropped",
+                "NO_ROUTE",
+                there.name,
+                "",
+                f"{there.name} cannot answer: it has no route back to {own}",
+                of_the_answer=True,
+            )
     return Result("inconclusive", explanation=f"no answer in {PATIENCE:g} s, and no drop was seen")
 
 
@@ -92,7 +112,7 @@ async def _connect(observer: Observer, attempt: Attempt, probe: Probe) -> Result
     deadline = time.monotonic() + PATIENCE
     while not await attempt.wait(deadline - time.monotonic(), read=False, write=True):
         if not (talks and transfer.may_recover(attempt) and time.monotonic() < deadline):
-            return _silence(attempt)
+            return _silence(observer, attempt, probe)
     if code := connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
         raise OSError(code, os.strerror(code))
     if not talks:
@@ -105,7 +125,7 @@ async def _connect(observer: Observer, attempt: Attempt, probe: Probe) -> Result
     except transfer.Stalled as stall:
         if not attempt.drops:
             return Result("inconclusive", explanation=f"{stall}, and no drop was seen")
-        result = Result.of_drop(attempt.drops[-1])
+        result = _of_drop(attempt.drops[-1], attempt)
         return replace(result, explanation=f"{stall}: {result.explanation}")
     except transfer.NotHttp as problem:
         return Result("inconclusive", explanation=str(problem))
@@ -142,7 +162,7 @@ async def _exchange(observer: Observer, attempt: Attempt, probe: Probe) -> Resul
         # A router's error may still be on its way, unless it has been seen to be lost.
         if not attempt.drops[0].error_lost and await attempt.wait(0.25):
             attempt.socket.recv(64)
-    return _silence(attempt)
+    return _silence(observer, attempt, probe)
 
 
 def _syn(source: str, port: int, probe: Probe, padding: bytes) -> bytes:
@@ -162,9 +182,9 @@ def _reported_mtu(connection: socket.socket) -> int | None:
     return None
 
 
-def _after_error(error: OSError, attempt: Attempt, probe: Probe, recent: list[Flow]) -> Result:
+def _after_error(error: OSError, attempt: Attempt, probe: Probe, recent: list[Flow]) -> Result | None:
     if attempt.drops:
-        return Result.of_drop(attempt.drops[0])
+        return _of_drop(attempt.drops[0], attempt)
     source, destination = probe.source, probe.destination
     if error.errno == errno.ECONNREFUSED:
         text = f"the network delivered it, but nothing listens on {probe.protocol} {probe.port}"
@@ -176,12 +196,24 @@ def _after_error(error: OSError, attempt: Attempt, probe: Probe, recent: list[Fl
             destination.address,
             probe.port,
         ):
-            return Result.of_drop(flow)
-    # The sender's own kernel refused to make the packet.
+            return _of_drop(flow, attempt)
+    return None
+
+
+def _unsent(observer: Observer, error: OSError, attempt: Attempt, probe: Probe) -> Result:
+    """The sender's own kernel has refused to make the packet."""
+    source, destination = probe.source, probe.destination
     if error.errno == errno.EMSGSIZE:
         text = f"a {probe.size}-byte packet does not fit the MTU of {short(source.name)} itself"
         return Result("dropped", "MTU_EXCEEDED", source.name, "eth0", text)
     if error.errno in (errno.ENETUNREACH, errno.EHOSTUNREACH) and attempt.socket.getsockname()[0] == "0.0.0.0":
+        with observer.namespaces.entered(source.netns):
+            index = next((index for index, name in socket.if_nameindex() if name == "eth0"), 0)
+        with Inspector(observer.namespaces) as kernel:
+            if not (link := kernel.link(source.netns, index)) or not link.up:
+                return Result(
+                    "dropped", "LINK_DOWN", source.name, "eth0", f"the link of {short(source.name)} (eth0) is down"
+                )
         return Result(
             "dropped", "NO_ROUTE", source.name, "", f"{short(source.name)} has no route to {destination.address}"
         )

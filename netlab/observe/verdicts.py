@@ -16,7 +16,7 @@ def account(event: Event, place: Place, source: Who, destination: Who, directory
     if event.reason in (Reason.MTU_EXCEEDED, Reason.INJECTED_LOSS):
         return _of_link(event, source, directory)._replace(reason=reason)
     if event.reason == Reason.SERVICE_BACKEND_NOT_FOUND:
-        return Account(place.target, "", _no_backend(event, destination), reason)
+        return Account(place.target, "", no_backend(event, place, directory), reason)
     if event.kind == Kind.TRANSLATE and event.related:
         backend = f"{directory.who(event.related.destination).name} port {event.related.destination_port}"
         text = f"the socket asked for {destination.name} {service_text(event.packet)}, and was given {backend}"
@@ -39,6 +39,8 @@ def _of_veth(event: Event, source: Who, destination: Who, directory: Directory) 
             return f"a frame {way} is neither IPv4 nor ARP, the only protocols that a pod's link carries"
         case Reason.FIRST_LOGICAL_DATAGRAM_FRAGMENT_NOT_FOUND:
             return f"a fragment {way} came without the datagram's first, so its ports are unknown"
+        case Reason.ENCAPSULATION_TRAFFIC_IS_PROHIBITED:
+            return f"{pod} may not send to the nodes' VXLAN port: it could pass for any other pod"
         case Reason.DROP_EP_NOT_READY:
             return f"the policy of {pod} is not in force yet, or no longer, so nothing passes its link"
         case _:
@@ -79,23 +81,26 @@ def _why_unjudged(event: Event) -> str:
     return f"no policy isolates the pod for {Direction(event.direction)}"
 
 
-def _no_backend(event: Event, destination: Who) -> str:
-    asked, service = service_text(event.packet), destination.obj
+def no_backend(event: Event, place: Place, directory: Directory) -> str:
+    packet, asked = event.packet, service_text(event.packet)
+    service = directory.service_at(packet.destination, packet.destination_port)
     if not service:
-        return f"no Service has the address {destination.address}"
-    offered = [f"{port['protocol']} {port['port']}" for port in service["spec"]["ports"]]
-    if asked not in offered:
-        return (
-            f"{core.title(service)} offers {', '.join(offered)}, not {asked}; "
-            "a ClusterIP answers nothing else, not even ping"
-        )
+        return f"no Service has the address {packet.destination}"
+    title, offers = core.title(service), directory.offers(service)
+    meant = [
+        one
+        for one in offers
+        if one.protocol == protocol_name(packet) and packet.destination_port in (one.port, one.node_port)
+    ]
+    if not meant:
+        offered = ", ".join(f"{one.protocol} {one.port}" for one in offers)
+        return f"{title} offers {offered}, not {asked}; a ClusterIP answers nothing else, not even ping"
+    if meant[0].backends():
+        return f"{title} has no backend on {place.node}, and its traffic policy is Local"
     selector = ",".join(f"{key}={value}" for key, value in service["spec"].get("selector", {}).items())
-    cause = (
-        f"no ready pod with the labels {selector} has its target port"
-        if selector
-        else "it has no selector, and no EndpointSlice lists one"
-    )
-    return f"{core.title(service)} has no backend for {asked}: {cause}"
+    if not selector:
+        return f"{title} has no backend for {asked}: it has no selector, and no EndpointSlice lists a ready one"
+    return f"{title} has no backend for {asked}: no ready pod with the labels {selector} has its target port"
 
 
 def _of_link(event: Event, source: Who, directory: Directory) -> Account:

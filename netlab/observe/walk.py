@@ -55,7 +55,8 @@ def _crossing(seen: Step, last: Step) -> tuple[str, str]:
         if (packet[end], packet.get(f"{end}_port")) != (before[end], before.get(f"{end}_port"))
     ]
     if changed:
-        return "masquerade" if changed == ["source"] else "translate", dissect.headers_text(packet)
+        step = "+".join({"source": "masquerade", "destination": "dnat"}[end] for end in reversed(changed))
+        return step, f"this packet is rewritten: {dissect.headers_text(packet)}, by {seen['device']}"
     wire = outer or packet
     return "route", f"to {wire['destination']} by {seen['device']}, ttl {wire['ttl']}" + (
         ", in fragments" if wire["fragment"] else ""

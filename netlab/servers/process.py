@@ -1,139 +1,95 @@
-"""The process that holds every stand-in's sockets. It keeps serving while the daemon is dead.
+"""The process that runs everything inside a lab: stand-ins, DNS, gateways and containers' commands.
 
-Run with the folder of namespaces, and its control socket as standard input. Requests:
-
-    {"group": G, "sites": {ID: SITE or null}, "only": bool}  ->  {"problems": {ID: TEXT}}
-    {"lend": [NETNS, PORT]}  ->  {}, and nothing listens on that port until the caller hangs up
+It keeps serving while the daemon is dead. Its arguments are the folder of namespaces and the lab's cgroup, and
+its standard input is its control socket. A request names one of Server's public methods in `operation`.
 """
 
 import asyncio
 import json
-import resource
 import socket
-import struct
 import sys
-from contextlib import suppress
+from collections import defaultdict
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import Any
 
 from netlab import wire
 from netlab.kernel.netns import Namespaces
-from netlab.servers import standin
-from netlab.servers.site import Site
+from netlab.servers.commands import Commands
+from netlab.servers.listeners import Listeners, Shared
+from netlab.servers.site import Launch, Site
 
-_KINDS = {"TCP": socket.SOCK_STREAM, "UDP": socket.SOCK_DGRAM}
-_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
-
-
-class Listeners:
-    """One site's sockets."""
-
-    def __init__(self, namespaces: Namespaces, site: Site) -> None:
-        self._namespaces = namespaces
-        self._loop = asyncio.get_running_loop()
-        self._sockets: dict[tuple[str, int], socket.socket] = {}
-        self._connections: set[asyncio.Transport] = set()
-        self._starting: set[asyncio.Task[object]] = set()
-        self.site = site
-        self.lent: set[int] = set()
-
-    def refresh(self) -> str:
-        """Returns what could not be listened on."""
-        wanted = {
-            (protocol, port) for protocol, port in self.site["ports"] if protocol in _KINDS and port not in self.lent
-        }
-        for port in self._sockets.keys() - wanted:
-            self._loop.remove_reader(self._sockets[port])
-            self._sockets.pop(port).close()
-        problems = []
-        for protocol, number in sorted(wanted - self._sockets.keys()):
-            try:
-                self._sockets[protocol, number] = self._listen(protocol, number)
-            except OSError as error:
-                problems.append(f"cannot listen on {number}/{protocol}: {error.strerror}")
-        return "; ".join(problems)
-
-    def _listen(self, protocol: str, port: int) -> socket.socket:
-        server = self._namespaces.socket(self.site["netns"], _KINDS[protocol])
-        try:
-            server.setblocking(False)
-            server.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, protocol == "TCP")
-            server.bind(("0.0.0.0", port))
-            if protocol == "TCP":
-                server.listen(1024)
-            else:
-                standin.prepare_udp(server)
-        except OSError:
-            server.close()
-            raise
-        self._loop.add_reader(server, self._accept if protocol == "TCP" else self._echo, server)
-        return server
-
-    def _accept(self, server: socket.socket) -> None:
-        with suppress(OSError):
-            connection, (client, _) = server.accept()
-            protocol = standin.Http(self.site["whoami"], client, self._connections)
-            task = self._loop.create_task(self._loop.connect_accepted_socket(lambda: protocol, connection))
-            self._starting.add(task)
-            task.add_done_callback(self._starting.discard)
-
-    def _echo(self, server: socket.socket) -> None:
-        with suppress(OSError):
-            standin.echo(server, self.site["whoami"])
-
-    def close(self) -> None:
-        self.site["ports"] = []
-        self.refresh()
-        for transport in list(self._connections):
-            with suppress(OSError):
-                transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
-            transport.abort()
+_DRAIN_STEP, _DRAIN_STEPS = 0.02, 25
 
 
 class Server:
-    def __init__(self, namespaces: Namespaces) -> None:
-        self._namespaces = namespaces
-        self._groups: dict[str, dict[str, Listeners]] = {}
+    def __init__(self, namespaces: Namespaces, group: Path) -> None:
+        self._shared = Shared(namespaces)
+        self._commands = Commands(namespaces, group)
+        self._groups: dict[str, dict[str, Listeners]] = defaultdict(dict)
+        self._tables: dict[str, dict[str, Any]] = defaultdict(dict)
+        self._shared.routes = self._tables["routes"]
 
-    def _configure(self, group: str, sites: dict[str, Site | None], only: bool) -> dict[str, str]:
-        running = self._groups.setdefault(group, {})
+    async def sites(self, group: str, entries: dict[str, Site | None], only: bool) -> dict[str, str]:
+        """Start, change or (with null) stop sites; with `only`, stop the group's others. Returns their problems."""
+        running = self._groups[group]
         for name in list(running):
-            site = sites.get(name, None if only else running[name].site)
+            site = entries.get(name, None if only else running[name].site)
             if not site or site["netns"] != running[name].site["netns"]:
                 running.pop(name).close()
         problems = {}
-        for name, site in sites.items():
+        for name, site in entries.items():
             if site:
-                listeners = running.setdefault(name, Listeners(self._namespaces, site))
+                listeners = running.setdefault(name, Listeners(self._shared, site))
                 listeners.site = site
                 problems[name] = listeners.refresh()
         return problems
 
-    def _lend(self, netns: str, port: int, *, lent: bool) -> None:
+    async def table(self, group: str, entries: dict[str, Any], only: bool) -> None:
+        """Likewise for DNS records and gateways' routes."""
+        table, zone = self._tables[group], {"cluster": self._shared.cluster, "outside": self._shared.outside}.get(group)
+        for key, value in ({**dict.fromkeys(table), **entries} if only else entries).items():
+            if zone:
+                zone.change(table.get(key, ()), -1)
+                zone.change(value or (), 1)
+            table.pop(key, None)
+            table.update({key: value} if value else {})
+
+    async def drain(self, group: str, name: str) -> None:
+        """Wait a little for a site's last clients to finish."""
+        for _ in range(_DRAIN_STEPS):
+            await asyncio.sleep(_DRAIN_STEP)
+            if name not in self._groups[group] or not self._groups[group][name].busy:
+                return
+
+    async def run(self, launch: Launch) -> int:
+        return await asyncio.shield(self._commands.run(launch))
+
+    async def stop(self, prefix: str, grace: float) -> None:
+        await self._commands.stop(prefix, grace)
+
+    def _lend(self, netns: str, port: int, lent: bool) -> None:
         for listeners in (one for group in self._groups.values() for one in group.values()):
             if listeners.site["netns"] == netns:
                 (listeners.lent.add if lent else listeners.lent.discard)(port)
                 listeners.refresh()
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        loans = []
-        with suppress(ConnectionError):
+        with ExitStack() as loans, suppress(ConnectionError):
+            loans.callback(writer.close)
             while (line := await reader.readline()).endswith(b"\n"):
                 request = json.loads(line)
-                if "lend" in request:
-                    loans.append(request["lend"])
-                    self._lend(*request["lend"], lent=True)
-                    writer.write(wire.encode({}))
+                operation, answer = request.pop("operation"), None
+                if operation == "lend":  # nothing listens on that port until the caller hangs up
+                    self._lend(**request, lent=True)
+                    loans.callback(self._lend, **request, lent=False)
                 else:
-                    writer.write(wire.encode({"problems": self._configure(**request)}))
-        for loan in loans:
-            self._lend(*loan, lent=False)
-        writer.close()
+                    answer = await getattr(self, operation)(**request)
+                writer.write(wire.encode({"answer": answer}))
 
 
 async def _main() -> None:
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    server = Server(Namespaces(Path(sys.argv[1])))
+    server = Server(Namespaces(Path(sys.argv[1])), Path(sys.argv[2]))
     control = await asyncio.start_unix_server(server.serve, sock=socket.socket(fileno=0), limit=wire.MAX_LINE)
     await control.serve_forever()
 

@@ -8,18 +8,19 @@ from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from netlab import wire
 from netlab.errors import NetlabError
-from netlab.servers.site import Site
+from netlab.servers.site import Launch, Site
 
 _RESTART_PAUSE = 0.2
 
 
 class Runtime:
-    def __init__(self, control: Path, namespaces: Path) -> None:
-        self._control, self._namespaces = control, namespaces
-        self._sites: dict[str, dict[str, Site]] = defaultdict(dict)
+    def __init__(self, control: Path, namespaces: Path, cgroup: Path) -> None:
+        self._control, self._arguments = control, [str(namespaces), str(cgroup)]
+        self._told: dict[tuple[str, str], dict[str, Any]] = defaultdict(dict)  # by operation and group
         self._child: subprocess.Popen[bytes] | None = None
         self._restored = asyncio.Event()
 
@@ -31,7 +32,7 @@ class Runtime:
             if self._child:
                 self._child.wait()
             with wire.listen(self._control) as control:
-                command = [sys.executable, "-P", "-m", "netlab.servers.process", str(self._namespaces)]
+                command = [sys.executable, "-P", "-m", "netlab.servers.process", *self._arguments]
                 self._child = subprocess.Popen(command, stdin=control.fileno(), start_new_session=True)
 
     async def supervise(self) -> None:
@@ -41,8 +42,8 @@ class Runtime:
                 self.start()
                 reader, writer = await asyncio.open_unix_connection(sock=wire.connect(self._control))
                 try:
-                    for group in list(self._sites):
-                        await self._send(group, self._sites[group], only=False)
+                    for (operation, group), entries in list(self._told.items()):
+                        await self._call(operation, group=group, entries=entries, only=False)
                     self._restored.set()
                     await reader.read()
                 finally:
@@ -55,19 +56,40 @@ class Runtime:
 
     async def configure(self, group: str, sites: Mapping[str, Site | None], *, only: bool = False) -> dict[str, str]:
         """Start, change or (with None) stop sites; with `only`, stop the group's others. Returns their problems."""
-        await self.running()
-        merged = sites if only else {**self._sites[group], **sites}
-        self._sites[group] = {name: site for name, site in merged.items() if site}
-        return await self._send(group, sites, only=only)
+        problems: dict[str, str] = await self._tell("sites", group, sites, only)
+        return problems
 
-    async def _send(self, group: str, sites: Mapping[str, Site | None], *, only: bool) -> dict[str, str]:
+    def sites(self, group: str) -> list[str]:
+        return list(self._told["sites", group])
+
+    async def publish(self, table: str, entries: Mapping[str, Any], *, only: bool = False) -> None:
+        await self._tell("table", table, entries, only)
+
+    async def drain(self, group: str, name: str) -> None:
+        await self._call("drain", group=group, name=name)
+
+    async def run(self, launch: Launch) -> int:
+        """Returns the exit status."""
+        await self.running()
+        return int(await self._call("run", launch=launch))
+
+    async def stop(self, prefix: str, grace: float) -> None:
+        await self.running()
+        await self._call("stop", prefix=prefix, grace=grace)
+
+    async def _tell(self, operation: str, group: str, entries: Mapping[str, Any], only: bool) -> Any:
+        await self.running()
+        merged = entries if only else {**self._told[operation, group], **entries}
+        self._told[operation, group] = {name: value for name, value in merged.items() if value}
+        return await self._call(operation, group=group, entries=entries, only=only)
+
+    async def _call(self, operation: str, **arguments: Any) -> Any:
         reader, writer = await asyncio.open_unix_connection(sock=wire.connect(self._control), limit=wire.MAX_LINE)
         try:
-            writer.write(wire.encode({"group": group, "sites": sites, "only": only}))
+            writer.write(wire.encode({"operation": operation, **arguments}))
             answer = await reader.readline()
         finally:
             writer.close()
         if not answer:
-            raise NetlabError("the stand-in server stopped")
-        problems: dict[str, str] = json.loads(answer)["problems"]
-        return problems
+            raise NetlabError("the lab's server process stopped")
+        return json.loads(answer)["answer"]

@@ -1,9 +1,27 @@
-"""What the daemon asks the server process to run in one namespace."""
+"""What the daemon asks of the server process."""
 
-from typing import TypedDict
+from typing import Literal, TypedDict
+
+Role = Literal["stand-in", "dns", "outside-dns", "gateway"]
 
 
 class Site(TypedDict):
+    """The sockets of one pod or host."""
+
     netns: str
-    ports: list[tuple[str, int]]  # protocol and number
+    ports: list[tuple[str, int, Role]]  # protocol, number, and what answers
     whoami: dict[str, str]
+    routes: str  # for a gateway: its key in the table of routes
+
+
+class Launch(TypedDict):
+    """One run of a container's command."""
+
+    id: str
+    netns: str
+    hostname: str
+    files: dict[str, str]
+    variables: dict[str, str]
+    command: list[str]
+    folder: str
+    log: str  # a file's path, or empty

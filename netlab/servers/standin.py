@@ -3,17 +3,15 @@
 import asyncio
 import json
 import re
-import socket
 from typing import cast
 
 import h11
 
 _CHUNK = bytes(1 << 16)
-_IP_PKTINFO = 8
 
 
-def _describe(whoami: dict[str, str], client: str) -> bytes:
-    return json.dumps({**whoami, "client": client}).encode() + b"\n"
+def _describe(whoami: dict[str, str], client: str, **more: str) -> bytes:
+    return json.dumps({**whoami, "client": client, **more}).encode() + b"\n"
 
 
 class Http(asyncio.Protocol):
@@ -85,7 +83,10 @@ class Http(asyncio.Protocol):
 
     def _respond(self, request: h11.Request) -> None:
         wanted = re.fullmatch(rb"/bytes/(\d{1,15})", request.target)
-        body = b"" if wanted else _describe(self._whoami, self._client)
+        # Behind a proxy, `client` is the proxy. What it passed on is then of interest too.
+        origins = [value.decode("latin-1") for name, value in request.headers if name == b"x-forwarded-for"]
+        more = {"forwarded_for": origins[0], "path": request.target.decode()} if origins else {}
+        body = b"" if wanted else _describe(self._whoami, self._client, **more)
         length = int(wanted[1]) if wanted else len(body)
         kind = "application/octet-stream" if wanted else "application/json"
         headers = [("Content-Type", kind), ("Content-Length", str(length))]
@@ -95,13 +96,5 @@ class Http(asyncio.Protocol):
             self._send(h11.Data(body))
 
 
-def prepare_udp(server: socket.socket) -> None:
-    server.setsockopt(socket.IPPROTO_IP, _IP_PKTINFO, 1)
-
-
-def echo(server: socket.socket, whoami: dict[str, str]) -> None:
-    data, details, _, client = server.recvmsg(65535, 64)
-    answer = _describe(whoami, client[0]) if data.strip() == b"whoami" else data
-    # A node has several addresses. The answer must come from the one that was asked.
-    source = [(level, kind, bytes(4) + info[4:]) for level, kind, info in details]
-    server.sendmsg([answer], source, 0, client)
+def echo(data: bytes, whoami: dict[str, str], client: str) -> bytes:
+    return _describe(whoami, client) if data.strip() == b"whoami" else data

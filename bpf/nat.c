@@ -1,0 +1,64 @@
+/* The egress verdict on a packet that the node has translated (see deferral.h), wherever it goes next. */
+#include "deferral.h"
+
+#define NEXT_FILTER -1 /* TC_ACT_UNSPEC */
+
+INLINE bool may_go_on(struct __sk_buff *skb, u32 ip_header_at)
+{
+    struct event event = {};
+    struct packet *packet = &event.packet;
+    u32 only = 0, index = event.ifindex = skb->mark & MARK_ENDPOINT;
+    struct endpoint *self = endpoints.lookup(&index);
+    struct deferral *before = deferrals.lookup(&only);
+    struct settings *lab = get_settings();
+
+    skb->mark = 0; /* or the VXLAN packet around it would be judged as well */
+    if (!self || !before || !lab || !parse(IN_SKB, skb, ip_header_at, false, packet))
+        return false;
+    if (packet->fragment & LATER_FRAGMENT)
+        return true; /* the node has just cut it from a datagram whose first fragment passed */
+    u32 identity = event.identity = self->identity;
+    struct subject *subject = subjects.lookup(&identity);
+    if (!subject)
+        return false;
+    u32 set = subject->sets[EGRESS];
+    struct peer peer;
+    identify(packet->daddr, &peer);
+    event.peer_identity = identity_seen(self, &peer, false);
+    event.direction = EGRESS;
+
+    /* It may have been masqueraded too. */
+    bool remembered = before->key.endpoint == index;
+    packet->saddr = self->address;
+    if (remembered)
+        packet->l4.sport = before->key.port;
+
+    if (could_enter_the_tunnel(lab, packet, &peer) && lab->policy_mode != MODE_NONE) {
+        drop(skb, &event, ENCAPSULATION_PROHIBITED);
+        return false;
+    }
+    bool exempt = !set || peer.endpoint == index;
+    event.reason = exempt ? 0 : judge(set, &event);
+    if (event.reason && lab->policy_mode != MODE_AUDIT) {
+        struct connection_key key = before->key;
+        if (remembered)
+            conntrack.delete(&key);
+        drop(skb, &event, event.reason);
+        return false;
+    }
+    if (before->opening && (!exempt || !peer.endpoint || packet->tos == TOS_TRACE))
+        report(&event, event.reason ? EVENT_AUDIT : exempt ? EVENT_TRACE : EVENT_VERDICT);
+    return true;
+}
+
+/* At tc egress on each of a node's devices. */
+int after_nat(struct __sk_buff *skb)
+{
+    return !(skb->mark & MARK_DEFERRED) || may_go_on(skb, ETH_HEADER) ? NEXT_FILTER : DROP;
+}
+
+/* On the way into a socket of the lab's cgroup, for a backend that shares the node's own namespace. */
+int after_nat_local(struct __sk_buff *skb)
+{
+    return !(skb->mark & MARK_DEFERRED) || may_go_on(skb, 0) ? PROCEED : REFUSE;
+}

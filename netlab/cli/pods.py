@@ -1,0 +1,49 @@
+"""logs, ready and unready."""
+
+import sys
+
+import click
+
+from netlab.cli import changes, common
+
+
+@click.command("logs")
+@click.argument("target")
+@click.option("-c", "--container", help="Which container, if not the first.")
+@click.option("-f", "--follow", is_flag=True, help="Go on printing until the container ends.")
+@click.option("-p", "--previous", is_flag=True, help="Of the run before its last restart.")
+@click.option("--tail", type=int, default=-1, help="Only the last N lines.")
+@common.namespace_option
+@common.lab_option
+def logs_command(target: str, container: str | None, follow: bool, previous: bool, tail: int, namespace: str) -> None:
+    """Print the output of an `image: netlab/host` container."""
+    from netlab.lab import logs
+
+    log = logs.find(common.selected_lab(), target, namespace, container, previous=previous)
+    if not log:
+        click.echo("this container is a stand-in, which prints nothing; `netlab observe` shows its traffic", err=True)
+        return
+    for data in log.read(tail, follow=follow):
+        sys.stdout.buffer.write(data)
+        sys.stdout.flush()
+
+
+def _readiness_command(name: str, summary: str) -> click.Command:
+    @click.command(name, help=summary)
+    @click.argument("target")
+    @common.namespace_option
+    @common.timeout_option
+    @common.output_option()
+    @common.lab_option
+    def command(target: str, namespace: str, timeout: float, output: str | None) -> None:
+        arguments = {"target": target, "namespace": namespace, "unready": name == "unready", "timeout": timeout}
+        answer = common.selected_lab().call("mark_unready", **arguments)
+        changes.report([("Pod", within, pod, name) for within, pod in answer["pods"]], answer, output)
+
+    return command
+
+
+unready_command = _readiness_command(
+    "unready", "Take a pod, or all of a workload's, out of its Services. It keeps running."
+)
+ready_command = _readiness_command("ready", "Undo `unready`.")

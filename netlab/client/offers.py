@@ -1,0 +1,52 @@
+"""Every Service port and hostPort in the cluster, kept current for those who program them."""
+
+from collections.abc import Callable
+
+from netlab.client.component import Component
+from netlab.objects import core, kinds, services
+from netlab.objects.core import Key, Obj
+from netlab.objects.services import Offer
+
+Owner = tuple[str, Key]  # a Service or a pod
+
+
+class Offers:
+    def __init__(self, component: Component, wake: Callable[[], None]) -> None:
+        self._wake = wake
+        self._services = component.informer(kinds.SERVICE)
+        self._pods = component.informer(kinds.POD)
+        self._slices = component.informer(kinds.ENDPOINT_SLICE).index(services.slice_terms)
+        self._dirty: set[Owner] = set()
+        self.by_owner: dict[Owner, list[Offer]] = {}
+        self._services.on_either(lambda service: self._touch(kinds.SERVICE, core.key(service)))
+        component.informer(kinds.ENDPOINT_SLICE).on_either(
+            lambda one: self._touch(kinds.SERVICE, services.served_by(one))
+        )
+        self._pods.on_either(self._pod_changed)
+
+    def _touch(self, kind: kinds.Kind, key: Key) -> None:
+        self._dirty.add((kind.name, key))
+        self._wake()
+
+    def _pod_changed(self, pod: Obj) -> None:
+        if services.host_ports(pod):
+            self._touch(kinds.POD, core.key(pod))
+
+    def refresh(self) -> set[Owner]:
+        """Returns those whose offers have changed."""
+        changed = set()
+        for owner in self._dirty:
+            kind, key = owner
+            if kind == kinds.POD.name:
+                found = services.host_ports(pod) if (pod := self._pods.get(key)) else []
+            else:
+                found = services.offers(service, self._slices[key]) if (service := self._services.get(key)) else []
+            if found != self.by_owner.pop(owner, []):
+                changed.add(owner)
+            if found:
+                self.by_owner[owner] = found
+        self._dirty = set()
+        return changed
+
+    def all(self) -> list[Offer]:
+        return [offer for owner in sorted(self.by_owner) for offer in self.by_owner[owner]]

@@ -1,0 +1,49 @@
+"""Gives each LoadBalancer Service an address from the Topology's pool."""
+
+from netlab.client.component import Component
+from netlab.objects import core, kinds
+from netlab.objects.core import Obj
+
+
+def _assigned(service: Obj) -> str:
+    ingress = core.status(service).get("loadBalancer", {}).get("ingress")
+    return str(ingress[0]["ip"]) if ingress else ""
+
+
+def _concerned(service: Obj) -> list[bool]:
+    return (
+        [True]
+        if service["spec"]["type"] == "LoadBalancer" or _assigned(service) or "externalIPs" in service["spec"]
+        else []
+    )
+
+
+class LoadBalancers:
+    def __init__(self, component: Component) -> None:
+        self._component = component
+        self._services = component.informer(kinds.SERVICE).index(_concerned)
+        component.trigger(self._reconcile, kinds.SERVICE, kinds.TOPOLOGY)
+
+    async def _reconcile(self) -> None:
+        lab, found = self._component.topology(), sorted(self._services[True], key=core.key)
+        used = {
+            address
+            for one in found
+            for address in (_assigned(one), one["spec"].get("loadBalancerIP"), *one["spec"].get("externalIPs", ()))
+        }
+        free = (
+            address
+            for address in map(str, lab.load_balancer_network.hosts())
+            if address not in used and not lab.is_taken(address)
+        )
+        for service in found:
+            asked = service["spec"].get("loadBalancerIP")
+            if service["spec"]["type"] != "LoadBalancer":
+                address = ""
+            elif asked and ":" not in asked and not lab.is_taken(asked):
+                address = asked
+            else:
+                address = _assigned(service) or next(free, "")
+            if address != _assigned(service):
+                balancer = {"ingress": [{"ip": address}]} if address else {}
+                await self._component.update_status(service, core.with_status(service, loadBalancer=balancer))

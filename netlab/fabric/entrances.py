@@ -1,0 +1,47 @@
+"""The router's routes to Services' external addresses: each leads to one node, as with MetalLB in layer 2 mode."""
+
+from netlab.client.component import Component
+from netlab.client.offers import Offers
+from netlab.kernel import rtnl
+from netlab.kernel.netlink import Netlink
+from netlab.kernel.netns import Namespaces
+from netlab.objects import faults, kinds
+from netlab.objects.topology import ROUTER, ROUTER_TARGET
+
+
+class Entrances:
+    def __init__(self, component: Component, namespaces: Namespaces) -> None:
+        self._component, self._namespaces = component, namespaces
+        self._routes: dict[str, tuple[str, int]] | None = None
+        self._offers = Offers(component, component.trigger(self._sync, kinds.TOPOLOGY, kinds.FAULT))
+
+    async def _sync(self) -> None:
+        lab = self._component.topology()
+        specs = [fault["spec"] for fault in self._component.informer(kinds.FAULT).all()]
+        mtu = faults.combine(spec for spec in specs if spec["target"] == ROUTER_TARGET).mtu
+        unplugged = {spec["target"].removeprefix("node/") for spec in specs if spec.get("down")}
+        self._offers.refresh()
+        wanted: dict[str, tuple[str, int]] = {}
+        for offer in self._offers.all():
+            for address in offer.external:
+                if not lab.is_taken(address):
+                    # Keeping the node that has it keeps its connections.
+                    current = (self._routes or {}).get(address, ("",))[0]
+                    node = min(
+                        lab.nodes.values(),
+                        key=lambda one: (
+                            offer.external_local and not offer.backends(one.name),
+                            one.name in unplugged,
+                            one.address != current,
+                        ),
+                    )
+                    wanted.setdefault(address, (node.address, min(mtu, node.segment.mtu)))
+        if wanted == self._routes:
+            return
+        with Netlink(self._namespaces, ROUTER) as netlink:
+            had = rtnl.host_routes_via_gateways(netlink) if self._routes is None else self._routes
+            netlink.run(rtnl.no_route(address) for address in had if address not in wanted)
+            netlink.run(
+                rtnl.route(address, None, via=via, mtu=limit or None) for address, (via, limit) in wanted.items()
+            )
+        self._routes = wanted

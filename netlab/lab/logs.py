@@ -1,0 +1,70 @@
+"""Reading a container's output. Needs no daemon."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from netlab.errors import NetlabError, suggestion
+from netlab.lab.inside import Door
+from netlab.lab.state import LabFolder
+from netlab.objects import core, kinds, pods
+from netlab.objects.core import Obj
+
+_POLL_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Log:
+    path: Path
+    is_running: Callable[[], bool]
+
+    def _from(self, offset: int, suffix: str = "") -> bytes:
+        with suppress(FileNotFoundError), open(f"{self.path}{suffix}", "rb") as file:
+            file.seek(offset)
+            return file.read()
+        return b""
+
+    def read(self, tail: int, *, follow: bool) -> Iterator[bytes]:
+        data = self._from(0)
+        lines = (self._from(0, ".old") + data).splitlines(keepends=True)
+        yield b"".join(lines[max(0, len(lines) - tail) :] if tail >= 0 else lines)
+        offset = len(data)
+        while follow:
+            follow = self.is_running()
+            if offset > (self.path.stat().st_size if self.path.exists() else 0):  # it has been rotated
+                yield self._from(offset, ".old")
+                offset = 0
+            data = self._from(offset)
+            offset += len(data)
+            yield data
+            time.sleep(0 if data else _POLL_SECONDS)
+
+
+def _statuses(pod: Obj) -> list[Obj]:
+    return [*core.status(pod).get("initContainerStatuses", ()), *core.status(pod).get("containerStatuses", ())]
+
+
+def find(lab: LabFolder, target: str, namespace: str, container: str | None, *, previous: bool) -> Log | None:
+    """None for a stand-in."""
+    door = Door(lab)
+    pod = door.resolve(target, namespace).obj
+    if not pod or kinds.of(pod) is not kinds.POD or not _statuses(pod):
+        raise NetlabError(f"{target} is not a pod that has started")
+    names = [one["name"] for one in _statuses(pod)]
+    if container and container not in names:
+        raise NetlabError(f"pod {core.path(pod)} has no container {container!r}{suggestion(container, names)}")
+    position = names.index(container) if container else len(pod["spec"].get("initContainers", ()))
+    run = _statuses(pod)[position]["restartCount"] - previous
+    if not pods.is_real(_statuses(pod)[position]):
+        return None
+    if run < 0:
+        raise NetlabError(f"container {names[position]} has not been restarted")
+
+    def is_running() -> bool:
+        now = door.objects.find(kinds.POD.name, *core.key(pod)) if lab.database.exists() else []
+        status = _statuses(now[0])[position] if now and core.uid(now[0]) == core.uid(pod) else {}
+        return status.get("restartCount") == run and "running" in status["state"]
+
+    return Log(lab.node_files / pods.log_name(pod, position, run), is_running)

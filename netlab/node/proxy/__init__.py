@@ -1,0 +1,1 @@
+"""Services in a node's packet filter, as kube-proxy puts them there."""

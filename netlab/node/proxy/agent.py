@@ -1,0 +1,67 @@
+"""Keeps one node's Service rules true to the cluster."""
+
+import socket
+
+from netlab.client.component import Component
+from netlab.client.offers import Offers
+from netlab.errors import NetlabError
+from netlab.kernel import conntrack
+from netlab.node.machine import Machine
+from netlab.node.proxy import plan
+from netlab.node.proxy.iptables import Iptables
+from netlab.node.proxy.nftables import Nftables
+from netlab.node.proxy.plan import NODE_PORT, Plan, Rules
+from netlab.objects import kinds
+from netlab.objects.topology import Node, Topology
+
+
+def _udp_backends(planned: Plan) -> dict[tuple[str, int], set[tuple[str, int]]]:
+    found: dict[tuple[str, int], set[tuple[str, int]]] = {}
+    for door, chain in planned.items():
+        if door.protocol == "udp":
+            found.setdefault((door.address, door.port), set()).update(one[:2] for one in chain.backends)
+    return found
+
+
+class ProxyAgent:
+    def __init__(self, component: Component, node: Node, machine: Machine, mode: str) -> None:
+        self._component, self._node, self._namespaces = component, node, machine.namespaces
+        self._rules: Rules = (Iptables if mode == "iptables" else Nftables)(machine.namespaces, node)
+        self._written = machine.folder(node) / "has-service-rules"
+        self._installed: tuple[Plan, list[str]] | None = None
+        self._offers = Offers(component, component.trigger(self._sync, kinds.TOPOLOGY))
+
+    async def _sync(self) -> None:
+        lab = self._component.topology()
+        self._offers.refresh()
+        wanted = plan.make(self._offers.all(), self._node, lab), plan.node_addresses(lab)
+        # With Services in eBPF, most labs never need a rule.
+        if wanted == self._installed or not (wanted[0] or lab.services != "ebpf" or self._written.exists()):
+            return
+        self._written.touch()
+        try:
+            await self._rules.install(wanted[0], lab)
+        except NetlabError:
+            # Someone may have changed the rules by hand. After a failure, all of them are written afresh.
+            await self._rules.install(wanted[0], lab)
+        self._forget_udp(self._installed[0] if self._installed else {}, wanted[0], lab)
+        self._installed = wanted
+
+    def _forget_udp(self, old: Plan, new: Plan, lab: Topology) -> None:
+        """UDP has no end, so a client that keeps sending would keep a backend that has gone."""
+        before, now = _udp_backends(old), _udp_backends(new)
+        if before == now:
+            return
+        nodes = set(plan.node_addresses(lab))
+
+        def is_stale(asked: conntrack.Flow, answered: conntrack.Flow) -> bool:
+            doors = [(asked.destination, asked.destination_port)]
+            doors += [(NODE_PORT, asked.destination_port)] * (asked.destination in nodes)
+            known = (
+                [door for door in doors if door in before or door in now]
+                if asked.protocol == socket.IPPROTO_UDP
+                else []
+            )
+            return bool(known) and (answered.source, answered.source_port) not in now.get(known[0], ())
+
+        conntrack.forget(self._namespaces, self._node.namespace, is_stale)

@@ -1,0 +1,31 @@
+"""What listens in a pod, and on which ports."""
+
+from netlab.objects import core, pods, system
+from netlab.objects.core import Obj
+from netlab.servers.site import Role, Site
+
+
+def of(pod: Obj, netns: str, services: list[Obj]) -> Site:
+    containers = pods.containers(pod["spec"])
+    real = [one for one in containers if pods.is_real(one)]
+    taken = {pods.Port(port["protocol"], port.get("containerPort")) for one in real for port in one.get("ports", ())}
+    ports = (
+        set()
+        if len(real) == len(containers)
+        else pods.served_ports(pod, services, [one for one in containers if one not in real]) - taken
+    )
+    is_gateway = any(one.get("image") == system.GATEWAY_IMAGE for one in containers)
+    # Whatever pod the kube-dns Service selects answers DNS, so that a manifest's own DNS pods work too.
+    dns = {
+        pods.resolve_port(pod, port["targetPort"], port["protocol"])
+        for service in services
+        for port in service["spec"]["ports"]
+        if core.key(service) == system.DNS_SERVICE and port["port"] == 53
+    }
+    ordinary: Role = "gateway" if is_gateway else "stand-in"
+    return Site(
+        netns=netns,
+        ports=[(protocol, number, "dns" if number in dns else ordinary) for protocol, number in sorted(ports)],
+        whoami={"pod": core.name(pod), "namespace": core.namespace(pod), "node": pods.node(pod)},
+        routes=f"{core.namespace(pod)}/{pods.workload(pod)[1]}" if is_gateway else "",
+    )

@@ -1,0 +1,47 @@
+"""The pods that a lab adds to the user's: the cluster's DNS, and a proxy for each Gateway."""
+
+from netlab.objects import core, kinds
+from netlab.objects.core import Key, Obj
+from netlab.objects.topology import Topology
+
+LABEL = "netlab.local/system"
+CLUSTER_DOMAIN = "cluster.local"
+DNS_SERVICE = ("kube-system", "kube-dns")
+INGRESS = ("kube-system", "netlab-ingress")
+GATEWAY_IMAGE = "netlab/gateway"
+
+
+def is_ours(obj: Obj) -> bool:
+    return LABEL in core.labels(obj)
+
+
+def gateway_key(obj: Obj) -> Key:
+    """Of the Deployment, the Service and the ConfigMap that serve a Gateway or an Ingress."""
+    return INGRESS if kinds.of(obj) is kinds.INGRESS else (core.namespace(obj), f"{core.name(obj)[:50]}-gateway")
+
+
+def deployment(key: Key, labels: dict[str, str], container: Obj) -> Obj:
+    """One pod that any node may take."""
+    pod = {"containers": [container], "tolerations": [{"operator": "Exists"}]}
+    spec = {
+        "replicas": 1,
+        "selector": {"matchLabels": labels},
+        "template": {"metadata": {"labels": labels}, "spec": pod},
+    }
+    return kinds.DEPLOYMENT.new(key[1], key[0], metadata={"labels": labels}, spec=spec)
+
+
+def dns_objects(lab: Topology) -> list[Obj]:
+    namespace, name = DNS_SERVICE
+    labels = {"k8s-app": name, LABEL: "dns"}
+    ports = [{"name": "dns", "protocol": "UDP"}, {"name": "dns-tcp", "protocol": "TCP"}]
+    container = {"name": "dns", "image": "netlab/dns", "ports": [port | {"containerPort": 53} for port in ports]}
+    spec = {
+        "clusterIP": str(lab.dns_address),
+        "selector": {"k8s-app": name},
+        "ports": [port | {"port": 53} for port in ports],
+    }
+    return [
+        kinds.SERVICE.new(name, namespace, metadata={"labels": labels}, spec=spec),
+        deployment(DNS_SERVICE, labels, container),
+    ]

@@ -1,0 +1,106 @@
+"""The lab's DNS. It knows the cluster's names and the outside hosts', and asks nobody else."""
+
+import asyncio
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from ipaddress import IPv4Address
+
+from dnslib import CNAME, EDNS0, PTR, QTYPE, RCODE, RR, SOA, SRV, A, DNSError, DNSLabel, DNSRecord
+
+_TTL = 5
+_PLAIN_UDP, _LONGEST = 512, 65535
+_POD_NAME = re.compile(r"(\d+-\d+-\d+-\d+)\.[^.]+\.pod\.cluster\.local")
+_MOST_ALIASES = 8
+_FORMAT_ERROR = b"\x80\x01" + bytes(8)
+
+
+def _plain(name: str) -> str:
+    return name.lower().removesuffix(".")
+
+
+class Zone:
+    def __init__(self) -> None:
+        self._records: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
+
+    def change(self, records: Iterable[list[str]], sign: int) -> None:
+        for name, kind, data in records:
+            found = self._records[_plain(name)]
+            found[kind, data] += sign
+            if not found[kind, data]:
+                del found[kind, data]
+            if not found:
+                del self._records[_plain(name)]
+
+    def find(self, name: str) -> list[tuple[str, str]]:
+        return list(self._records.get(name, ()))
+
+
+class ClusterZone(Zone):
+    def find(self, name: str) -> list[tuple[str, str]]:
+        with suppress(ValueError):
+            if pod := _POD_NAME.fullmatch(name):
+                return [("A", str(IPv4Address(pod[1].replace("-", "."))))]
+        return [("SOA", "")] if name == "cluster.local" else super().find(name)
+
+
+def _record(name: str | DNSLabel, kind: str, data: str) -> RR:
+    port, _, target = data.partition(" ")
+    rdata = {
+        "A": lambda: A(data),
+        "CNAME": lambda: CNAME(data),
+        "PTR": lambda: PTR(data),
+        "SRV": lambda: SRV(0, 100, int(port), target),
+        "SOA": lambda: SOA("ns.dns.cluster.local", "hostmaster.cluster.local", (1, 7200, 1800, 86400, _TTL)),
+    }[kind]()
+    return RR(name, getattr(QTYPE, kind), ttl=_TTL, rdata=rdata)
+
+
+def _fill(reply: DNSRecord, zones: list[Zone]) -> None:
+    def find(name: object) -> list[tuple[str, str]]:
+        return [record for zone in zones for record in zone.find(_plain(str(name)))]
+
+    name, wanted = reply.q.qname, QTYPE.get(reply.q.qtype)
+    for _ in range(_MOST_ALIASES):
+        found = find(name)
+        aliases = [data for kind, data in found if kind == "CNAME" and wanted not in ("CNAME", "ANY")]
+        if not aliases:
+            break
+        reply.add_answer(_record(name, "CNAME", aliases[0]))
+        name = aliases[0]
+    if not found:
+        reply.header.rcode = RCODE.NXDOMAIN
+    for kind, data in found:
+        if wanted in (kind, "ANY"):
+            reply.add_answer(_record(name, kind, data))
+            target = data.partition(" ")[2]
+            reply.add_ar(*(_record(target, *one) for one in find(target) if kind == "SRV" and one[0] == "A"))
+
+
+def answer(query: bytes, zones: list[Zone], *, udp: bool) -> bytes:
+    """Nothing, for what is itself an answer."""
+    if query[2:3] >= b"\x80":
+        return b""
+    try:
+        request = DNSRecord.parse(query)
+        if len(request.questions) != 1:
+            raise DNSError
+        reply = request.reply(ra=1, aa=1)
+        _fill(reply, zones)
+        extended = [one.rclass for one in request.ar if one.rtype == QTYPE.OPT]
+        options = [EDNS0(udp_len=4096)] if extended else []
+        reply.add_ar(*options)
+        packed = bytes(reply.pack())
+        if len(packed) <= (max([_PLAIN_UDP, *extended]) if udp else _LONGEST):
+            return packed
+        reply.rr, reply.ar, reply.header.tc = [], options, 1  # the client then asks again over TCP
+        return bytes(reply.pack())
+    except (DNSError, UnicodeError, RecursionError):
+        return query[:2].ljust(2, b"\0") + _FORMAT_ERROR
+
+
+async def serve_tcp(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, zones: list[Zone]) -> None:
+    while reply := answer(await reader.readexactly(int.from_bytes(await reader.readexactly(2))), zones, udp=False):
+        writer.write(len(reply).to_bytes(2) + reply)
+        await writer.drain()

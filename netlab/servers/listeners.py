@@ -1,0 +1,136 @@
+"""One site's sockets, and the connections that they have accepted."""
+
+import asyncio
+import socket
+import struct
+from collections.abc import Coroutine
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import h11
+
+from netlab.kernel.netns import Namespaces
+from netlab.objects.core import Obj
+from netlab.servers import dns, standin
+from netlab.servers.site import Role, Site
+
+_KINDS = {"TCP": socket.SOCK_STREAM, "UDP": socket.SOCK_DGRAM}
+_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
+_IP_PKTINFO = 8
+
+
+@dataclass
+class Shared:
+    """What all sites use."""
+
+    namespaces: Namespaces
+    cluster: dns.Zone = field(default_factory=dns.ClusterZone)
+    outside: dns.Zone = field(default_factory=dns.Zone)
+    routes: dict[str, list[Obj]] = field(default_factory=dict)
+
+    def zones(self, role: Role) -> list[dns.Zone]:
+        return [self.cluster, self.outside] if role == "dns" else [self.outside]
+
+
+class Listeners:
+    def __init__(self, shared: Shared, site: Site) -> None:
+        self._shared = shared
+        self._loop = asyncio.get_running_loop()
+        self._sockets: dict[tuple[str, int], socket.socket] = {}
+        self._roles: dict[tuple[str, int], Role] = {}
+        self._connections: set[asyncio.Transport] = set()
+        self._tasks: set[asyncio.Task[object]] = set()
+        self.site = site
+        self.lent: set[int] = set()
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._connections or self._tasks)
+
+    def refresh(self) -> str:
+        """Returns what could not be listened on."""
+        self._roles = {
+            (protocol, port): role
+            for protocol, port, role in self.site["ports"]
+            if protocol in _KINDS and port not in self.lent
+        }
+        for port in self._sockets.keys() - self._roles.keys():
+            self._loop.remove_reader(self._sockets[port])
+            self._sockets.pop(port).close()
+        problems = []
+        for protocol, number in sorted(self._roles.keys() - self._sockets.keys()):
+            try:
+                self._sockets[protocol, number] = self._listen(protocol, number)
+            except OSError as error:
+                problems.append(f"cannot listen on {number}/{protocol}: {error.strerror}")
+        return "; ".join(problems)
+
+    def _new_socket(self, kind: int = socket.SOCK_STREAM) -> socket.socket:
+        return self._shared.namespaces.socket(self.site["netns"], kind)
+
+    def _listen(self, protocol: str, port: int) -> socket.socket:
+        server = self._new_socket(_KINDS[protocol])
+        try:
+            server.setblocking(False)
+            server.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, protocol == "TCP")
+            server.bind(("0.0.0.0", port))
+            if protocol == "TCP":
+                server.listen(1024)
+            else:
+                server.setsockopt(socket.IPPROTO_IP, _IP_PKTINFO, 1)
+        except OSError:
+            server.close()
+            raise
+        self._loop.add_reader(server, self._accept if protocol == "TCP" else self._answer, server, port)
+        return server
+
+    def _answer(self, server: socket.socket, port: int) -> None:
+        role = self._roles["UDP", port]
+        with suppress(OSError):
+            data, details, _, client = server.recvmsg(65535, 64)
+            if role == "stand-in":
+                answer = standin.echo(data, self.site["whoami"], client[0])
+            elif not (answer := dns.answer(data, self._shared.zones(role), udp=True)):
+                return
+            # A node has several addresses. The answer must come from the one that was asked.
+            server.sendmsg([answer], [(level, kind, bytes(4) + info[4:]) for level, kind, info in details], 0, client)
+
+    def _accept(self, server: socket.socket, port: int) -> None:
+        role = self._roles["TCP", port]
+        with suppress(OSError):
+            connection, (client, _) = server.accept()
+            work: Coroutine[Any, Any, object]
+            if role == "stand-in":
+                protocol = standin.Http(self.site["whoami"], client, self._connections)
+                work = self._loop.connect_accepted_socket(lambda: protocol, connection)
+            else:
+                work = self._converse(connection, role)
+            task = self._loop.create_task(work)
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+
+    async def _converse(self, connection: socket.socket, role: Role) -> None:
+        reader, writer = await asyncio.open_connection(sock=connection)
+        try:
+            with suppress(OSError, EOFError, h11.ProtocolError):
+                if role == "gateway":
+                    from netlab.servers import gateway  # most labs have none
+
+                    await gateway.serve(
+                        reader, writer, lambda: self._shared.routes.get(self.site["routes"], []), self._new_socket
+                    )
+                else:
+                    await dns.serve_tcp(reader, writer, self._shared.zones(role))
+        finally:
+            writer.close()
+
+    def close(self) -> None:
+        self.site["ports"] = []
+        self.refresh()
+        for task in self._tasks:
+            task.cancel()
+        for transport in list(self._connections):
+            with suppress(OSError):
+                transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+            transport.abort()

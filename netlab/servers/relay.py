@@ -1,0 +1,115 @@
+"""Passing HTTP requests on, with their bodies streamed."""
+
+import asyncio
+import socket
+from collections.abc import Callable
+from http import HTTPStatus
+from typing import Any
+
+import h11
+
+Headers = list[tuple[bytes, bytes]]
+
+_CHUNK = 1 << 16
+_CONNECT_SECONDS = 5
+_HOP_BY_HOP = {b"connection", b"keep-alive", b"proxy-connection", b"te", b"upgrade"}
+
+
+class Peer:
+    """One HTTP connection."""
+
+    def __init__(self, role: Any, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self.http = h11.Connection(role)
+        self._reader, self.writer = reader, writer
+
+    async def receive(self) -> Any:
+        while (event := self.http.next_event()) is h11.NEED_DATA:
+            self.http.receive_data(await self._reader.read(_CHUNK))
+        return event
+
+    async def send(self, event: h11.Event) -> None:
+        self.writer.write(self.http.send(event) or b"")
+        await self.writer.drain()
+
+    async def next_request(self) -> h11.Request | None:
+        """None once the connection is over."""
+        if (self.http.our_state, self.http.their_state) == (h11.DONE, h11.DONE):
+            self.http.start_next_cycle()
+        if self.http.our_state is not h11.IDLE:
+            return None
+        try:
+            event = await self.receive()
+        except h11.RemoteProtocolError as error:
+            await self.respond(None, error.error_status_hint, "Bad request\n")
+            return None
+        return event if isinstance(event, h11.Request) else None
+
+    async def respond(
+        self, request: h11.Request | None, status: int, text: str, headers: Headers | None = None
+    ) -> None:
+        """Answer a request ourselves."""
+        body = text.encode()
+        fields = [(b"content-type", b"text/plain"), (b"content-length", b"%d" % len(body)), *(headers or ())]
+        withheld = self.http.they_are_waiting_for_100_continue
+        await self.send(h11.Response(status_code=status, reason=HTTPStatus(status).phrase, headers=fields))
+        if not request or request.method != b"HEAD":
+            await self.send(h11.Data(body))
+        await self.send(h11.EndOfMessage())
+        while self.http.their_state is h11.SEND_BODY and not withheld:
+            await self.receive()
+
+    async def pass_body_to(self, other: "Peer") -> None:
+        while isinstance(event := await self.receive(), h11.Data):
+            await other.send(event)
+        await other.send(h11.EndOfMessage())
+
+
+def end_to_end(message: h11.Request | h11.Response) -> Headers:
+    # With both present, the length is a way to smuggle a second request past a proxy.
+    chunked = any(name == b"transfer-encoding" for name, _ in message.headers)
+    dropped = _HOP_BY_HOP | ({b"content-length"} if chunked else set())
+    return [(name, value) for name, value in message.headers.raw_items() if name.lower() not in dropped]
+
+
+async def forward(
+    client: Peer,
+    request: h11.Request,
+    upstream: socket.socket,
+    address: tuple[str, int],
+    edit: Callable[[Headers], Headers] = lambda headers: headers,
+) -> int:
+    """Send the request on a new connection, and pass the answer back. Returns its status."""
+    try:
+        upstream.setblocking(False)
+        await asyncio.wait_for(asyncio.get_running_loop().sock_connect(upstream, address), _CONNECT_SECONDS)
+    except OSError as error:
+        upstream.close()
+        await client.respond(request, 503, f"upstream connect error: {error.strerror or 'timed out'}\n")
+        return 503
+    server = Peer(h11.CLIENT, *await asyncio.open_connection(sock=upstream))
+
+    async def upload() -> None:
+        try:
+            await server.send(request)
+            await client.pass_body_to(server)
+        except (OSError, h11.ProtocolError):
+            server.writer.transport.abort()
+
+    uploading = asyncio.create_task(upload())  # a server may answer before it has read everything
+    try:
+        try:
+            while isinstance(response := await server.receive(), h11.InformationalResponse):
+                await client.send(response)
+        except (OSError, h11.ProtocolError):
+            uploading.cancel()
+            await asyncio.wait([uploading])
+            await client.respond(request, 502, "the upstream closed the connection\n")
+            return 502
+        await client.send(
+            h11.Response(status_code=response.status_code, reason=response.reason, headers=edit(end_to_end(response)))
+        )
+        await server.pass_body_to(client)
+        return int(response.status_code)
+    finally:
+        uploading.cancel()
+        server.writer.close()

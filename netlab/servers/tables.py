@@ -1,0 +1,46 @@
+"""Keeps the server process's DNS records and gateway routes true to the cluster."""
+
+import json
+
+from netlab.client.component import Component
+from netlab.objects import core, kinds, records, services, system
+from netlab.objects.core import Key
+from netlab.servers.runtime import Runtime
+
+
+class Tables:
+    def __init__(self, component: Component, runtime: Runtime) -> None:
+        self._component, self._runtime = component, runtime
+        self._services = component.informer(kinds.SERVICE)
+        self._slices = component.informer(kinds.ENDPOINT_SLICE).index(services.slice_terms)
+        self._dirty: set[Key] = set()
+        self._first = True
+        self._services.on_either(lambda service: self._dirty.add(core.key(service)))
+        component.informer(kinds.ENDPOINT_SLICE).on_either(lambda one: self._dirty.add(services.served_by(one)))
+        component.trigger(self._cluster_names, kinds.SERVICE, kinds.ENDPOINT_SLICE)
+        component.trigger(self._outside_names, kinds.TOPOLOGY)
+        component.trigger(self._routes, kinds.CONFIG_MAP)
+
+    async def _cluster_names(self) -> None:
+        dirty, self._dirty = self._dirty, set()
+        found = {
+            key: (service := self._services.get(key)) and records.of_service(service, self._slices[key])
+            for key in dirty
+        }
+        try:
+            await self._runtime.publish(
+                "cluster", {"/".join(key): value for key, value in found.items()}, only=self._first
+            )
+        except BaseException:
+            self._dirty |= dirty
+            raise
+        self._first = False
+
+    async def _outside_names(self) -> None:
+        await self._runtime.publish("outside", {"hosts": records.of_hosts(self._component.topology())}, only=True)
+
+    async def _routes(self) -> None:
+        ours = filter(system.is_ours, self._component.informer(kinds.CONFIG_MAP).all())
+        await self._runtime.publish(
+            "routes", {core.path(one): json.loads(one["data"]["routes"]) for one in ours}, only=True
+        )
