@@ -27,7 +27,6 @@ apiVersion: v1
 kind: Service
 metadata: {name: api}
 spec:
-  clusterIP: 10.96.0.80
   selector: {app: api}
   ports: [{port: 80, targetPort: 8080}]
 ---

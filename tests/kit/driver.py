@@ -59,7 +59,7 @@ class Driver:
         return json.loads(self.run(*words, "-o", "json", **options).stdout)
 
     def up(self, *objects):
-        self.said = self.run("up", "-", stdin=manifest(*objects)).stderr
+        self.said = self.run("up", *["-"] * bool(objects), stdin=manifest(*objects)).stderr
         return self
 
     def apply(self, *objects, **options):

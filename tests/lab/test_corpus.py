@@ -1,7 +1,8 @@
 """Public manifests come up unedited."""
 
 import pytest
-from kit.driver import Driver
+from kit import build
+from kit.driver import Driver, manifest
 
 
 def test_online_boutique(fresh, corpus):
@@ -24,3 +25,19 @@ def test_every_netpol_analyzer_case_comes_up(machine, corpus, share):
 def test_the_examples_from_the_kubernetes_website(fresh, corpus):
     summary = fresh.json("up", corpus / "kubernetes-website")
     assert summary["ready"] == summary["pods"] > 5
+
+
+@pytest.mark.parametrize("mode", ["ebpf", "nftables", "iptables"])
+def test_online_boutiques_services_answer_by_name_from_the_pods_that_may_call_them(fresh, corpus, mode):
+    fresh.run("up", corpus / "online-boutique", "-", stdin=manifest(build.topology(services=mode, hosts=build.HOSTS)))
+    calls = [
+        (pod["metadata"]["name"], variable["value"])
+        for pod in fresh.pods()
+        for variable in pod["spec"]["containers"][0].get("env", ())
+        if variable["name"].endswith("_ADDR") and "shoppingassistant" not in variable["value"]
+    ]
+    assert len(calls) == 16
+    for pod, place in calls:
+        assert fresh.curl(pod, place)["pod"].startswith(place.partition(":")[0])
+    assert fresh.probe("host/web", "svc/frontend-external", 80, http={})["status"] == 200
+    assert fresh.probe("deploy/adservice", "svc/paymentservice", 50051)["reason"] == "POLICY_DENIED"

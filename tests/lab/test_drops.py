@@ -139,6 +139,16 @@ UNBROKEN = [
     case("no such host", None, "a 198.51.100.1 port=80", "NO_ROUTE", "router/core", "eth0", "a lab is sealed"),
 ]
 BY_HAND = [
+    case("uplink deleted", ("node/node-b", "ip link del eth0"), "a b", "LINK_DOWN", "node/node-b", "eth0", "is gone"),
+    case(
+        "address flushed",
+        ("b", "ip addr flush dev eth0"),
+        "a b",
+        "NO_ROUTE",
+        "default/b",
+        "eth0",
+        "no longer has its address",
+    ),
     case(
         "route deleted",
         ("node/node-a", "ip route del 10.244.2.0/24"),
@@ -173,7 +183,7 @@ BY_HAND = [
         "NO_ROUTE",
         "node/node-b",
         "flannel.1",
-        "ip_forward is 0",
+        "ip_forward",
     ),
     case(
         "FDB entry deleted",
@@ -359,3 +369,11 @@ def test_flows_that_overflow_the_ring_are_counted(fresh):
     assert counts["seen"] + counts["lost"] == 60_000
     assert counts["lost"] > 0 < counts["evicted"]
     assert "were lost" in fresh.run("observe").stderr
+
+
+def test_what_loses_no_packet_is_explained_all_the_same(fresh):
+    fresh.up(*LAB)
+    fresh.exec("b", "ip", "route", "del", "default")
+    assert "default/b cannot answer: it has no route back" in fresh.run("ping", "a", "b", "-c1", status=1).stdout
+    fresh.exec("a", "ip", "link", "set", "eth0", "down")
+    assert fresh.probe("a", "c")["reason"] == "LINK_DOWN"

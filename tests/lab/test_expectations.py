@@ -11,7 +11,14 @@ from kit.driver import manifest, netlab
 
 from netlab.objects import sources
 
-APP = [build.deployment("client", 2), build.pod("open"), build.pod("shut"), build.policy("p", "shut", ingress=[])]
+APP = [
+    build.deployment("client", 2),
+    build.pod("open"),
+    build.service("empty"),
+    build.topology(hosts=build.HOSTS),
+    build.pod("shut"),
+    build.policy("p", "shut", ingress=[]),
+]
 
 
 def check(destination, port=80, **fields):
@@ -30,6 +37,8 @@ def test_each_way_for_a_check_to_go(machine, tmp_path):
         ("failed", check("shut")),
         ("failed", check("shut", expect="dropped", reason="FIREWALL")),
         ("failed", check("open", 81, expect="dropped")),  # a server that is down is no drop
+        ("failed", check("svc/empty", expect="dropped")),
+        ("failed", check("shut", expect="dropped", where="host/web")),
         ("failed", check("open", 81, bytes=10)),
         ("failed", check("open", status=403)),
     ]
@@ -37,7 +46,7 @@ def test_each_way_for_a_check_to_go(machine, tmp_path):
     report = json.loads(run(*(one for _, one in outcomes), status=1, options=["-o", "json", "--junit", junit]).stdout)
     assert [one["result"] for one in report["checks"]] == [result for result, _ in outcomes]
     suite = ElementTree.parse(junit).find("testsuite")
-    assert (suite.get("tests"), suite.get("failures")) == ("8", "5")
+    assert (suite.get("tests"), suite.get("failures")) == ("10", "7")
     assert "isolates the pod" in suite.find("testcase/failure").text
     assert not list(machine.glob("test-*"))
 

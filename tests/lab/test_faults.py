@@ -99,8 +99,10 @@ def test_each_lost_packet_is_one_drop(lab):
 
 def test_a_rate_is_not_exceeded(lab):
     with lab.having(fault("f", "node/node-b", rate="20Mbit")):
-        assert 0 < lab.json("iperf", "a", "b", "--time", 1)["bits_per_second"] < 21e6
-    assert "tbf" not in lab.exec("node/node-b", "tc", "qdisc")
+        report = lab.json("iperf", "a", "b", "--time", 1)
+    assert 0 < report["bits_per_second"] < 21e6
+    assert {drop["reason"] for drop in report["drops"]} <= {"QDISC_DROP"}
+    assert "htb" not in lab.exec("node/node-b", "tc", "qdisc")
 
 
 def has_netem():

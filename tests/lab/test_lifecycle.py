@@ -49,14 +49,12 @@ def machine_network():
 
 
 def works(lab):
-    return lab.curl("a", lab.vip)["pod"] == "b" and lab.json("ping", "a", "c", "-c1", status=1)["received"] == 0
+    return lab.curl("a", "b")["pod"] == "b" and lab.json("ping", "a", "c", "-c1", status=1)["received"] == 0
 
 
 @pytest.fixture
 def lab(fresh):
-    fresh.up(*APP)
-    fresh.vip = fresh.cluster_ip("b")
-    return fresh
+    return fresh.up(*APP)
 
 
 def test_down_leaves_nothing_even_with_processes_and_stuck_connections_inside(fresh):

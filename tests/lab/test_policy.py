@@ -120,6 +120,14 @@ def test_a_forged_source_address_is_dropped(lab):
     assert reasons(drops) == [("INVALID_SOURCE_IP", "node/node-a")]
 
 
+def test_a_pod_cannot_wrap_packets_in_vxlan_itself(lab):
+    for address in ("192.168.10.12", "10.244.2.0", "10.244.1.1"):
+        prohibited = (
+            lab.probe("client", address, 8472, protocol="UDP")["reason"] == "ENCAPSULATION_TRAFFIC_IS_PROHIBITED"
+        )
+        assert prohibited is (lab.json("status")["backend"] == "vxlan")
+
+
 def test_ipv6_link_local_does_not_slip_past(fresh):
     fresh.up(build.pod("p", "node-a"))
     veth = "lxc" + fresh.get("Pod", "p")["metadata"]["annotations"]["netlab.local/endpoint"]

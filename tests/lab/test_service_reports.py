@@ -10,7 +10,7 @@ PORTS = [
 ]
 
 
-@pytest.fixture(scope="module", params=["ebpf"])
+@pytest.fixture(scope="module", params=["ebpf", "nftables", "iptables"])
 def lab(machine, request):
     api = build.pod("api", "node-b", ports=[]), build.service("api", PORTS)
     with Driver().up(build.topology(services=request.param), build.pod("client", "node-a"), *api) as lab:

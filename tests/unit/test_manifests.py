@@ -102,6 +102,13 @@ def test_merge_keys_yield_to_own_keys():
         ("podSelector: {}", "ipBlock: {cidr: 10.0.0.1}", "not a CIDR"),
         ("matchLabels: {app: db}", "matchExpressions: [{key: a, operator: in, values: [b]}]", "operator: must be In"),
         ("kind: NetworkPolicy", "kind: Networkpolicy", "app.yaml:2: .*did you mean 'NetworkPolicy'"),
+        ("kind: NetworkPolicy", "kind: NetPol", "has no kind 'NetPol'"),
+        (
+            "networking.k8s.io/v1\nkind: NetworkPolicy",
+            "netlab.io/v1\nkind: Expectation",
+            "has apiVersion netlab.local/v1",
+        ),
+        ("networking.k8s.io/v1\nkind: NetworkPolicy", "v1\nkind: List", "needs its objects under"),
         ("networking.k8s.io/v1", "extensions/v1beta1", "app.yaml:1: .*has apiVersion networking.k8s.io/v1"),
         ("networking.k8s.io/v1", "projectcalico.org/v3", "does not enforce NetworkPolicy .*--ignore-unsupported"),
         ("  name: db", "\tname: db", "app.yaml:4: not valid YAML.*tabs"),

@@ -1,0 +1,55 @@
+# Services as kube-proxy has them in nftables: the node rewrites every packet.
+#
+#   netlab exec node/node-a -- nft list table ip kube-proxy
+#   netlab trace deploy/client svc/api
+apiVersion: netlab.local/v1
+kind: Topology
+metadata: {name: services-nftables}
+spec:
+  services: nftables
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: client}
+spec:
+  replicas: 1
+  selector: {matchLabels: {app: client}}
+  template:
+    metadata: {labels: {app: client}}
+    spec:
+      containers: [{name: main, image: example/client, ports: [{name: http, containerPort: 8080}]}]
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: api}
+spec:
+  replicas: 3
+  selector: {matchLabels: {app: api}}
+  template:
+    metadata: {labels: {app: api}}
+    spec:
+      containers: [{name: main, image: example/api, ports: [{name: http, containerPort: 8080}]}]
+---
+apiVersion: v1
+kind: Service
+metadata: {name: api}
+spec:
+  selector: {app: api}
+  ports: [{port: 80, targetPort: http}]
+---
+apiVersion: v1
+kind: Service
+metadata: {name: unbuilt}
+spec:
+  selector: {app: unbuilt}
+  ports: [{port: 80, targetPort: http}]
+---
+apiVersion: netlab.local/v1
+kind: Expectation
+metadata: {name: the-node-finds-a-backend}
+spec:
+  checks:
+  - {from: deploy/client, to: svc/api, port: 80, status: 200}
+  - {from: deploy/api, to: svc/api, port: 80, status: 200}  # a pod may get itself
+  - {from: node/node-a, to: svc/api, port: 80, status: 200}
+  - {from: deploy/client, to: svc/unbuilt, port: 80, expect: dropped, reason: SERVICE_BACKEND_NOT_FOUND}
