@@ -9,6 +9,8 @@
 #define ANSWERED 1
 #define CLIENT_DONE 2
 #define SERVER_DONE 4
+#define PROXIED 8       /* it ends at the proxy, and must go on doing so */
+#define OF_THE_PROXY 16 /* the proxy opened it, so replies are for the proxy */
 #define CLOSED (CLIENT_DONE | SERVER_DONE)
 
 struct connection_key {

@@ -2,6 +2,7 @@
  * Policy must judge the backend, so the pod's hook only marks the packet, and nat.c gives the verdict. */
 #include "conntrack.h"
 #include "policy.h"
+#include "proxy.h"
 #include "services.h"
 
 #define MARK_DEFERRED 0x80000000

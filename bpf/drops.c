@@ -41,8 +41,8 @@ int trace_drop(struct bpf_raw_tracepoint_args *call)
     if (!describe(IN_MEMORY, (void *)head, read_field(skb + AT_sk_buff_network_header, 2), gso_size, &event))
         return 0;
     /* The last words of a closed connection find no socket either, and so do answers to a raw ping. */
-    if (reason == REASON_NO_SOCKET && !event.outer.length && event.packet.protocol != PROTO_UDP &&
-        !is_syn(&event.packet))
+    if (reason == REASON_NO_SOCKET && !event.outer.length &&
+        (event.packet.tos == TOS_QUIET || (event.packet.protocol != PROTO_UDP && !is_syn(&event.packet))))
         return 0;
 
     event.netns = netns;

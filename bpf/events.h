@@ -19,10 +19,11 @@ enum reason {
     INJECTED_LOSS = 1002,
 };
 
-/* netlab's own probes say so in their type of service, with two code points kept for local use.
+/* netlab's own probes say so in their type of service, with code points kept for local use.
  * That changes what is reported of them, never what is done with them. */
 #define TOS_PROBE 0xec /* reported even in a flood */
 #define TOS_TRACE 0xfc /* and at every hook */
+#define TOS_QUIET 0xdc /* or only if it is lost */
 
 /* Left on a packet that one of our programs drops, so that the drop tracer does not report it again. */
 #define MARK_REPORTED 0x6e6c6162
@@ -30,6 +31,7 @@ enum reason {
 #define IS_REPLY 1
 #define FLOOD 2 /* the last of its kind this second: the rest are only counted */
 #define BY_ROUTER 4
+#define TO_PROXY 8
 
 struct event {
     u64 time;
@@ -106,7 +108,10 @@ INLINE void report(struct event *event, enum event_kind kind)
 {
     event->kind = kind;
     event->time = bpf_ktime_get_ns();
-    bool probe = event->packet.tos == TOS_PROBE || event->packet.tos == TOS_TRACE;
+    u8 tos = event->packet.tos;
+    bool probe = tos == TOS_PROBE || tos == TOS_TRACE || tos == TOS_QUIET;
+    if (tos == TOS_QUIET && kind != EVENT_DROP && kind != EVENT_KERNEL_DROP)
+        return;
     if ((!probe && is_flooding(event)) || !events.ringbuf_output(event, sizeof(*event), 0))
         return;
     u32 only = 0;

@@ -3,7 +3,9 @@
 
 #define NEXT_FILTER -1 /* TC_ACT_UNSPEC */
 
-INLINE bool may_go_on(struct __sk_buff *skb, u32 ip_header_at)
+enum next { NOWHERE, ONWARD, PROXY };
+
+INLINE enum next judge_translated(struct __sk_buff *skb, u32 ip_header_at)
 {
     struct event event = {};
     struct packet *packet = &event.packet;
@@ -14,13 +16,13 @@ INLINE bool may_go_on(struct __sk_buff *skb, u32 ip_header_at)
 
     skb->mark = 0; /* or the VXLAN packet around it would be judged as well */
     if (!self || !before || !lab || !parse(IN_SKB, skb, ip_header_at, false, packet))
-        return false;
+        return NOWHERE;
     if (packet->fragment & LATER_FRAGMENT)
-        return true; /* the node has just cut it from a datagram whose first fragment passed */
+        return ONWARD; /* the node has just cut it from a datagram whose first fragment passed */
     u32 identity = event.identity = self->identity;
     struct subject *subject = subjects.lookup(&identity);
     if (!subject)
-        return false;
+        return NOWHERE;
     u32 set = subject->sets[EGRESS];
     struct peer peer;
     identify(packet->daddr, &peer);
@@ -35,7 +37,7 @@ INLINE bool may_go_on(struct __sk_buff *skb, u32 ip_header_at)
 
     if (could_enter_the_tunnel(lab, packet, &peer) && lab->policy_mode != MODE_NONE) {
         drop(skb, &event, ENCAPSULATION_PROHIBITED);
-        return false;
+        return NOWHERE;
     }
     bool exempt = !set || peer.endpoint == index;
     event.reason = exempt ? 0 : judge(set, &event);
@@ -44,21 +46,28 @@ INLINE bool may_go_on(struct __sk_buff *skb, u32 ip_header_at)
         if (remembered)
             conntrack.delete(&key);
         drop(skb, &event, event.reason);
-        return false;
+        return NOWHERE;
     }
     if (before->opening && (!exempt || !peer.endpoint || packet->tos == TOS_TRACE))
         report(&event, event.reason ? EVENT_AUDIT : exempt ? EVENT_TRACE : EVENT_VERDICT);
-    return true;
+    struct connection_key key = before->key;
+    struct connection *connection = remembered ? conntrack.lookup(&key) : NULL;
+    if (connection && event.flags & TO_PROXY && is_syn(packet))
+        connection->state |= PROXIED;
+    return event.flags & TO_PROXY || (connection && connection->state & PROXIED) ? PROXY : ONWARD;
 }
 
 /* At tc egress on each of a node's devices. */
 int after_nat(struct __sk_buff *skb)
 {
-    return !(skb->mark & MARK_DEFERRED) || may_go_on(skb, ETH_HEADER) ? NEXT_FILTER : DROP;
+    enum next next = skb->mark & MARK_DEFERRED ? judge_translated(skb, ETH_HEADER) : ONWARD;
+
+    return next == ONWARD ? NEXT_FILTER : next == PROXY ? to_proxy(skb, EGRESS) : DROP;
 }
 
-/* On the way into a socket of the lab's cgroup, for a backend that shares the node's own namespace. */
+/* On the way into a socket of the lab's cgroup, for a backend that shares the node's own namespace.
+ * It is too late for the proxy here, so what needs it is refused. */
 int after_nat_local(struct __sk_buff *skb)
 {
-    return !(skb->mark & MARK_DEFERRED) || may_go_on(skb, 0) ? PROCEED : REFUSE;
+    return !(skb->mark & MARK_DEFERRED) || judge_translated(skb, 0) == ONWARD ? PROCEED : REFUSE;
 }

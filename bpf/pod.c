@@ -49,7 +49,7 @@ INLINE enum reason inspect(struct __sk_buff *skb, enum direction direction, stru
     struct connection *connection =
         can_be_reply(packet) ? find_connection(&key, !direction, peer.endpoint, now) : NULL;
     if (connection) {
-        event->flags = IS_REPLY;
+        event->flags = IS_REPLY | (connection->state & OF_THE_PROXY && packet->protocol != PROTO_ICMP ? TO_PROXY : 0);
         if (advance(connection, packet, true, now) || packet->protocol == PROTO_ICMP)
             *news = EVENT_TRACE;
         return 0;
@@ -58,10 +58,12 @@ INLINE enum reason inspect(struct __sk_buff *skb, enum direction direction, stru
     /* Every forward packet is judged, so that revoking a rule cuts its connections. */
     bool deferred = direction == EGRESS && !peer.endpoint && will_be_translated(lab, packet, &peer);
     bool hairpin = direction == INGRESS && came_by == index;
-    bool exempt = !set || deferred || hairpin || (direction == INGRESS && event->peer_identity == ID_HOST);
+    bool from_proxy = direction == INGRESS && came_by == PROXY_DEVICE && skb->mark == MARK_JUDGED;
+    bool exempt = !set || deferred || hairpin || from_proxy ||
+                  (direction == INGRESS && event->peer_identity == ID_HOST);
     enum reason denial = exempt ? 0 : judge(set, event);
     connection = find_connection(&key, direction, peer.endpoint, now);
-    bool known = connection && can_open(packet) && !(is_syn(packet) && connection->state);
+    bool known = connection && can_open(packet) && !(is_syn(packet) && connection->state & (ANSWERED | CLOSED));
     if (deferred)
         defer(skb, &key, !known);
     if (denial && lab->policy_mode != MODE_AUDIT) {
@@ -70,15 +72,20 @@ INLINE enum reason inspect(struct __sk_buff *skb, enum direction direction, stru
         return denial;
     }
     event->reason = denial;
+    if (known && connection->state & PROXIED && packet->protocol == PROTO_TCP && !is_syn(packet) && !deferred)
+        event->flags |= TO_PROXY;
+    if (known && is_syn(packet))
+        connection->state = from_proxy ? OF_THE_PROXY : event->flags & TO_PROXY ? PROXIED : 0;
     if (known) {
         if (advance(connection, packet, false, now) || packet->protocol == PROTO_ICMP)
             *news = EVENT_TRACE;
         return 0;
     }
-    struct connection opened = {now + LIFETIME_OTHER, peer.endpoint};
+    struct connection opened = {now + LIFETIME_OTHER, peer.endpoint,
+                                from_proxy ? OF_THE_PROXY : event->flags & TO_PROXY ? PROXIED : 0};
     if (can_open(packet))
         conntrack.update(&key, &opened);
-    if (!deferred)
+    if (!deferred && !from_proxy)
         *news = denial ? EVENT_AUDIT : exempt ? EVENT_TRACE : EVENT_VERDICT;
     return 0;
 }
@@ -102,7 +109,7 @@ INLINE int handle(struct __sk_buff *skb, enum direction direction)
     bool told_at_the_receiver = news == EVENT_TRACE && direction == EGRESS && is_pod(event.peer_identity);
     if (news != EVENT_DROP && (!told_at_the_receiver || event.packet.tos == TOS_TRACE))
         report(&event, news);
-    return PASS;
+    return event.flags & TO_PROXY ? to_proxy(skb, direction) : PASS;
 }
 
 int from_pod(struct __sk_buff *skb)

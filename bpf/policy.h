@@ -9,6 +9,9 @@ struct subject {
 };
 BPF_F_TABLE("hash", u32, struct subject, subjects, 65536, NO_PREALLOC);
 
+/* Of two entries that match, the higher action decides. */
+enum action { ACTION_HTTP, ACTION_ALLOW, ACTION_DNS, ACTION_DENY };
+
 struct policy_key {
     u32 length;
     u32 set;
@@ -20,15 +23,15 @@ struct policy_key {
 struct policy_entry {
     u64 rule;
     u8 bits; /* how much of protocol and port the key fixes */
-    u8 deny;
-    u8 pad[6];
+    u8 action;
+    u8 requests[6]; /* for the proxy */
 };
 BPF_F_TABLE("lpm_trie", struct policy_key, struct policy_entry, policy, 1048576, NO_PREALLOC);
 
 /* Hubble's numbers. */
 enum match { MATCH_NONE, MATCH_L3, MATCH_L3_L4, MATCH_L4, MATCH_ALL, MATCH_L3_PROTO, MATCH_PROTO };
 
-/* 0 if allowed, or the reason. Notes the deciding rule in the event. */
+/* 0 if allowed, or the reason. Notes the deciding rule in the event, and whether it needs the proxy. */
 INLINE enum reason judge(u32 set, struct event *event)
 {
     struct packet *packet = &event->packet;
@@ -44,16 +47,21 @@ INLINE enum reason judge(u32 set, struct event *event)
     if (found)
         any = *found;
 
-    if (exact.rule && (exact.deny || (!any.deny && exact.bits >= any.bits))) {
+    u8 action = any.action;
+    if (exact.rule && (!any.rule || exact.action > any.action ||
+                       (exact.action == any.action && exact.bits >= any.bits))) {
+        action = exact.action;
         event->rule = exact.rule;
         event->match = exact.bits > 8 ? MATCH_L3_L4 : exact.bits ? MATCH_L3_PROTO : MATCH_L3;
-        return exact.deny ? POLICY_DENY : 0;
-    }
-    if (!any.rule)
+    } else if (any.rule) {
+        event->rule = any.rule;
+        event->match = any.bits > 8 ? MATCH_L4 : any.bits ? MATCH_PROTO : MATCH_ALL;
+    } else {
         return POLICY_DENIED;
-    event->rule = any.rule;
-    event->match = any.bits > 8 ? MATCH_L4 : any.bits ? MATCH_PROTO : MATCH_ALL;
-    return any.deny ? POLICY_DENY : 0;
+    }
+    if (action == ACTION_HTTP || action == ACTION_DNS)
+        event->flags |= TO_PROXY;
+    return action == ACTION_DENY ? POLICY_DENY : 0;
 }
 
 /* A node unwraps whatever reaches its VXLAN port, so a pod could send it packets in another pod's name. */

@@ -1,4 +1,20 @@
 """A Kubernetes network on one Linux machine."""
 
+from typing import TYPE_CHECKING
+
+from netlab.errors import NetlabError
+
+if TYPE_CHECKING:
+    from netlab.lab.public import Lab
+
 __version__ = "0.1.0"
-__all__ = ["__version__"]
+__all__ = ["Lab", "NetlabError", "__version__"]
+
+
+def __getattr__(name: str) -> object:
+    # On first use, so that every command does not pay for importing it.
+    if name == "Lab":
+        from netlab.lab.public import Lab
+
+        return Lab
+    raise AttributeError(f"module 'netlab' has no attribute {name!r}")

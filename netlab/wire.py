@@ -48,6 +48,19 @@ def connect(path: Path) -> socket.socket:
     return connection
 
 
+def receive_datagrams(path: Path) -> socket.socket:
+    path.unlink(missing_ok=True)
+    receiver = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
+    with _short(path) as address:
+        receiver.bind(address)
+    return receiver
+
+
+def send_datagram(sender: socket.socket, path: Path, message: Message) -> None:
+    with _short(path) as address:
+        sender.sendto(encode(message), address)
+
+
 def replies(connection: socket.socket, request: Message) -> Generator[Message, None, None]:
     """Send a request and yield each reply until the other side hangs up."""
     connection.sendall(encode(request))

@@ -3,6 +3,7 @@
 import random
 import uuid
 from collections.abc import Iterable
+from ipaddress import IPv4Address
 
 from netlab.apiserver.allocation import ServiceAllocator
 from netlab.apiserver.store import Store
@@ -100,6 +101,21 @@ class Api:
         old = self.topology_object()
         if old and (new := topology_spec.allocate(old, old, list(names))) != old:
             self.store.put(new)
+
+    def note_resolved(self, name: str, addresses: list[str]) -> None:
+        """Addresses add up: a client may still be using those of an earlier answer."""
+        name = name.lower().removesuffix(".")
+        outside = {
+            one
+            for one in addresses
+            if not any(
+                IPv4Address(one) in own for own in (self.topology().pod_network, self.topology().service_network)
+            )
+        }
+        if old := self.store.objects(kinds.RESOLVED_NAME).get(("", name)):
+            self.update(core.with_spec(old, addresses=sorted(outside.union(old["spec"]["addresses"]))))
+        elif outside:
+            self.create(kinds.RESOLVED_NAME.new(name, spec={"addresses": sorted(outside)}))
 
     def _latest(self, obj: Obj) -> Obj:
         old = self.get(kinds.of(obj), core.key(obj))

@@ -54,7 +54,7 @@ def apply(api: Api, objects: list[Obj]) -> Applied:
             if core.key(obj) not in api.store.objects(kinds.of(obj)):
                 api.create(obj)
         check_pod_count(api)
-    if api.topology().policy == "none" and any(kinds.of(obj) is kinds.NETWORK_POLICY for obj in objects):
+    if api.topology().policy == "none" and any(kinds.of(obj) in kinds.POLICIES for obj in objects):
         result.warnings.append("policies are stored but not enforced: the Topology says `policy: none`")
     return result
 

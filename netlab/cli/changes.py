@@ -22,7 +22,7 @@ def report(changes: list[tuple[str, str, str, str]], answer: dict[str, Any], out
 @click.command("apply")
 @click.argument("paths", nargs=-1, metavar="[PATH]...")
 @click.option("-f", "--filename", "files", multiple=True, metavar="PATH", help="What to apply. May be repeated.")
-@click.option("-n", "--namespace", help="The namespace of objects that give none.")
+@common.manifest_namespace_option
 @click.option("-R", "--recursive", is_flag=True, expose_value=False, hidden=True)
 @common.unsupported_option
 @common.timeout_option

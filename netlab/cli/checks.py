@@ -1,6 +1,5 @@
 """test."""
 
-import os
 import sys
 from collections import Counter
 from contextlib import ExitStack
@@ -11,7 +10,6 @@ import click
 
 from netlab.cli import common, loading
 from netlab.errors import NetlabError
-from netlab.lab import startup, state
 from netlab.objects import core, kinds
 
 Report = dict[str, Any]
@@ -21,7 +19,7 @@ _MARKS = {"passed": ("ok", "green"), "failed": ("FAIL", "red"), "error": ("ERROR
 @click.command("test")
 @click.argument("paths", nargs=-1, metavar="[PATH]...")
 @click.option("--junit", type=click.File("wb", lazy=False), metavar="FILE", help="Also write a JUnit XML report.")
-@click.option("-n", "--namespace", help="The namespace of objects that give none.")
+@common.manifest_namespace_option
 @common.unsupported_option
 @common.timeout_option
 @common.output_option()
@@ -44,10 +42,7 @@ def test_command(
     if paths and not sources:
         raise NetlabError("these manifests hold no Expectation, so there is nothing to check")
     with ExitStack() as stack:
-        # A name of its own, so that tests run beside each other and beside the lab that they are about.
-        lab = state.LabFolder(f"test-{os.getpid()}-{os.urandom(2).hex()}") if paths else common.selected_lab()
-        if paths:
-            common.warn(stack.enter_context(startup.starting(lab, manifests, timeout))[0]["warnings"])
+        lab = loading.temporary_lab(stack, manifests, timeout) if paths else common.selected_lab()
         for report in lab.stream("run_checks"):
             if "result" not in report:
                 continue

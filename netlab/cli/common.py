@@ -22,6 +22,9 @@ lab_option: Decorator = click.option("--lab", expose_value=False, hidden=True, c
 namespace_option: Decorator = click.option(
     "-n", "--namespace", default="default", help="The namespace of names that give none."
 )
+manifest_namespace_option: Decorator = click.option(
+    "-n", "--namespace", help="The namespace of objects that give none."
+)
 timeout_option: Decorator = click.option(
     "--timeout",
     default="120",
@@ -45,6 +48,19 @@ def seconds(text: str) -> float:
     if not scale or not number.replace(".", "", 1).isdecimal() or len(number) > 9:
         raise click.BadParameter(f"{text!r} is not a time such as 30, 30s or 5m")
     return float(number) * scale
+
+
+def port(text: str, default: str | None) -> tuple[str | None, int]:
+    """The protocol and number in 80, 80/TCP or udp/53."""
+    number, *protocol = sorted(text.strip().upper().split("/"))
+    if not (number.isdecimal() and len(number) < 6 and 0 < int(number) < 65536) or protocol not in (
+        [],
+        ["TCP"],
+        ["UDP"],
+        ["SCTP"],
+    ):
+        raise click.BadParameter(f"{text!r} is not a port such as 80 or 53/UDP")
+    return protocol[0] if protocol else default, int(number)
 
 
 def lab_name() -> str | None:

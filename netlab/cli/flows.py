@@ -22,9 +22,12 @@ _SIDED = {
     "workload": "A workload's name.",
 }
 _PLAIN = {
-    "verdict": "FORWARDED, DROPPED, AUDIT or TRANSLATED.",
-    "protocol": "tcp, udp, icmp or sctp.",
-    "type": "drop, trace, policy-verdict or trace-sock.",
+    "verdict": "FORWARDED, DROPPED, AUDIT, REDIRECTED or TRANSLATED.",
+    "protocol": "tcp, udp, icmp, sctp, http or dns.",
+    "http-method": "Such as GET.",
+    "http-path": "A regular expression that is found in the path.",
+    "http-status": "Such as 404, or 5+ for all from 500.",
+    "type": "drop, trace, policy-verdict, trace-sock or l7.",
     "drop-reason-desc": "A reason, such as POLICY_DENIED or MTU_EXCEEDED.",
     "node-name": "The node on which it was seen.",
     "traffic-direction": "ingress or egress.",

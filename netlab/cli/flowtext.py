@@ -6,6 +6,8 @@ from typing import Any
 
 import click
 
+from netlab.cli import common
+
 Record = dict[str, Any]  # {"flow": ..., "netlab": ...}
 
 _MATCHES = ("none", "L3-Only", "L3-L4", "L4-Only", "all", "L3-Proto", "Proto-Only")
@@ -35,6 +37,8 @@ class Style:
 
     def _type(self, flow: Record) -> str:
         kind = flow["event_type"]["type"]
+        if "l7" in flow:
+            return f"{'http' if 'http' in flow['l7'] else 'dns'}-{flow['l7']['type'].lower()}"
         if kind == 1:
             reason = flow["drop_reason_desc"]
             return _DROP_TEXTS.get(reason) or str(reason).replace("_", " ").capitalize()
@@ -59,7 +63,7 @@ class Style:
         stamp = f"{moment:%b} {moment.day:2} {moment:%H:%M:%S}.{moment.microsecond // 1000:03}"
         stamp += f" [{flow['node_name'] or record['netlab']['where']}]" if self.node_names else ""
         ends = self._end(record, "source"), self._end(record, "destination")
-        return stamp, *ends, self._type(flow), self._verdict(flow), flow["Summary"]
+        return stamp, *ends, self._type(flow), self._verdict(flow), common.printable(flow["Summary"])
 
     def compact(self, record: Record) -> str:
         flow = record["flow"]
@@ -93,5 +97,10 @@ def _note(record: Record) -> str:
     """What netlab adds to Hubble's line. It stays on that line, so that a flow is one line to grep and count."""
     own = record["netlab"]
     if "drop_reason_desc" in record["flow"]:
-        return f" at {place(record)}: {own['explanation']}"
+        return f" at {place(record)}: {common.printable(own['explanation'])}"
+    if "rule" in own and record["flow"]["event_type"]["type"] != 4:
+        rule = own["rule"]
+        return f" by {rule['kind']} {rule['name']} {rule['rule']}" + (
+            f" ({rule['file']}:{rule['line']})" if rule["file"] else ""
+        )
     return f" to {own['backend']}" if "backend" in own else f" x{own['count']}" if own["count"] > 1 else ""

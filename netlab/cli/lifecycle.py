@@ -29,7 +29,7 @@ def summary_text(summary: dict[str, Any]) -> str:
 @click.command("up")
 @click.argument("paths", nargs=-1, metavar="[PATH]...")
 @click.option("-f", "--filename", "files", multiple=True, hidden=True)
-@click.option("-n", "--namespace", help="The namespace of objects that give none.")
+@common.manifest_namespace_option
 @common.unsupported_option
 @common.timeout_option
 @common.output_option()

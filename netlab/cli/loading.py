@@ -1,11 +1,13 @@
 """Reading manifests for a command, and saying what was noticed."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 import click
 
 from netlab.cli import common
 from netlab.errors import NetlabError
+from netlab.lab import state
 from netlab.objects import manifests
 
 
@@ -22,3 +24,12 @@ def load(
         listed = ", ".join(f"{number} {kind}" for kind, number in sorted(loaded.without_effect.items()))
         click.echo(f"no effect on the network: {common.printable(listed)}", err=True)
     return loaded
+
+
+def temporary_lab(stack: ExitStack, loaded: manifests.Manifests, timeout: float) -> state.LabFolder:
+    """It is taken down when the stack closes."""
+    from netlab.lab import startup
+
+    lab = state.temporary()
+    common.warn(stack.enter_context(startup.starting(lab, loaded, timeout))[0]["warnings"])
+    return lab

@@ -21,6 +21,8 @@ _MODULES = {
     "diagnose": ("trace", "mtu", "capture"),
     "faults": ("fault",),
     "checks": ("test",),
+    "matrix": ("matrix", "suggest"),
+    "analysis": ("explain", "lint", "diff"),
     "maps": ("bpf",),
 }
 COMMANDS = {command: module for module, commands in _MODULES.items() for command in commands}

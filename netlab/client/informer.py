@@ -11,7 +11,7 @@ from netlab.objects import core
 from netlab.objects.core import Key, Obj
 from netlab.objects.kinds import Kind
 
-Handler = Callable[[Obj | None, Obj | None], None]  # the object before, and after
+Handler = Callable[[Obj | None, Obj | None], object]  # the object before, and after
 
 
 class Index:

@@ -40,7 +40,7 @@ class PolicyAgent:
         self._endpoints, self._ipcache = Mirror(maps.endpoints), Mirror(maps.ipcache)
         self._policy = PolicyMaps(maps)
         self._identities = Identities(component, self._ipcache.held)
-        self._catalog = catalog.Catalog()
+        self._catalog = catalog.Catalog(component)
         self._in_force: list[Policy] | None = None
         self._selected: set[str] = set()  # incidental label keys that a policy has selected on
         self._members: dict[Key, Identity] = {}
@@ -51,11 +51,13 @@ class PolicyAgent:
 
         self._pods = component.informer(kinds.POD)
         self._namespaces = component.informer(kinds.NAMESPACE)
-        self._wake = component.trigger(self._sync, kinds.TOPOLOGY, *catalog.KINDS)
+        self._wake = component.trigger(self._sync, kinds.TOPOLOGY)
         self._pods.on_change(self._pod_changed)
         self._namespaces.on_change(self._namespace_changed)
         for kind in catalog.KINDS:
-            component.informer(kind).on_change(self._catalog.change)
+            component.informer(kind).on_change(
+                lambda old, new: self._wake() if self._catalog.change(old, new) else None
+            )
 
     def _pod_changed(self, old: Obj | None, new: Obj | None) -> None:
         if old and pods.endpoint(old) and (not new or pods.endpoint(new) != pods.endpoint(old)):

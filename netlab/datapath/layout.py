@@ -65,7 +65,8 @@ POLICY_KEY_FIXED_BITS = 72  # set, identity and padding: always matched in full
 class PolicyEntry(NamedTuple):
     rule: int
     bits: int
-    deny: bool
+    action: int
+    requests: bytes  # a digest of HTTP or DNS rules
 
 
 class ConnectionKey(NamedTuple):
@@ -158,7 +159,7 @@ FORMATS: dict[type, struct.Struct] = {
         Peer: "III",
         Subject: "II",
         PolicyKey: "IIIxB2s",
-        PolicyEntry: "QB?6x",
+        PolicyEntry: "QBB6s",
         ConnectionKey: "I4sHHBBxx",
         Connection: "QII",
         Frontend: "4sHBxI",

@@ -14,7 +14,7 @@ from netlab.datapath import tracer
 from netlab.kernel import bpf, compiler
 
 CACHE = Path("/var/cache/netlab")
-_TC_PROGRAMS = ("from_pod", "to_pod", "after_nat", "faulty_link")
+_TC_PROGRAMS = ("from_pod", "to_pod", "after_nat", "from_proxy", "faulty_link")
 _TO_A_SOCKET = 0
 # Hook: the function that serves it, and the kernel's number for it.
 _SOCKET_HOOKS = {

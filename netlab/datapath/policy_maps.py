@@ -2,11 +2,11 @@
 
 import itertools
 
-from netlab.datapath import layout
+from netlab.datapath import layout, requests
 from netlab.datapath.maps import Maps, Mirror
 from netlab.policy import compiler
 from netlab.policy.compiler import Match, RuleSet, Universe
-from netlab.policy.rules import Direction, Policy
+from netlab.policy.rules import Direction, Policy, Rule
 
 _Entries = dict[layout.PolicyKey, layout.PolicyEntry]
 
@@ -22,7 +22,7 @@ class _Written:
 
 class PolicyMaps:
     def __init__(self, maps: Maps) -> None:
-        self._policy = maps.policy
+        self._maps, self._policy = maps, maps.policy
         self._subjects = Mirror(maps.subjects)
         self._sets: dict[RuleSet, _Written] = {}
         # What an earlier daemon wrote stays in force until it has been replaced.
@@ -63,8 +63,10 @@ class PolicyMaps:
             return
         written.universe = None
         wanted = {
-            _key(written.number, match): layout.PolicyEntry(rule.number, match.bits, False)
-            for match, rule in compiler.entries(rule_set, universe).items()
+            _key(written.number, match): layout.PolicyEntry(
+                rules[0].number, match.bits, rules[0].action, self._requests(rules)
+            )
+            for match, rules in compiler.entries(rule_set, universe).items()
         }
         for key, entry in wanted.items():
             if written.entries.get(key) != entry:
@@ -74,6 +76,9 @@ class PolicyMaps:
             self._policy.delete(key)
         written.entries, written.universe = wanted, universe
 
+    def _requests(self, rules: list[Rule]) -> bytes:
+        return requests.save(self._maps, rules) if rules[0].requests else requests.NONE
+
     @property
     def has_retired(self) -> bool:
         return bool(self._retired)
@@ -82,6 +87,8 @@ class PolicyMaps:
         """Delete replaced sets. No program may still be reading them."""
         while self._retired:
             self._policy.delete(self._retired.pop())
+        proxied = (written for rule_set, written in self._sets.items() if any(rule.requests for rule in rule_set.rules))
+        requests.keep_only(self._maps, {entry.requests for written in proxied for entry in written.entries.values()})
 
 
 def _key(number: int, match: Match) -> layout.PolicyKey:

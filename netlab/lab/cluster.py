@@ -19,6 +19,7 @@ from netlab.fabric.entrances import Entrances
 from netlab.kernel.netns import Namespaces
 from netlab.lab.state import LabFolder
 from netlab.node import kubelet
+from netlab.node.layer7 import ProxyBuilder
 from netlab.node.machine import Machine
 from netlab.node.network import NetworkAgent
 from netlab.node.proxy.agent import ProxyAgent
@@ -41,6 +42,7 @@ class Cluster:
             self.manager.settle, _STAGE_SECONDS, ("controller-manager", "datapath", "proxy-", "entrances", "tables")
         )
         self.machine = Machine(Namespaces(lab.namespaces), Maps(lab.pins), runtime, lab.node_files, services_settled)
+        self._flows_socket = lab.flows_socket
         self._started: asyncio.Task[None] | None = None
         self._supervisor = asyncio.create_task(runtime.supervise())
 
@@ -68,7 +70,7 @@ class Cluster:
         await manager.settle(_STAGE_SECONDS)
 
     def _observe(self, component: Component) -> None:
-        self.observer = Observer(component, self.machine.maps, self.machine.namespaces)
+        self.observer = Observer(component, self.machine.maps, self.machine.namespaces, self._flows_socket)
 
     async def started(self) -> None:
         if not self._started:
@@ -110,7 +112,10 @@ class NodeSupervisor:
                 await kubelet.retire(node, self._machine)
         for name, node in wanted.items():
             if name not in self._running:
-                agents = (partial(agent, node=node, machine=self._machine) for agent in (NetworkAgent, kubelet.Kubelet))
+                agents = (
+                    partial(agent, node=node, machine=self._machine)
+                    for agent in (NetworkAgent, ProxyBuilder, kubelet.Kubelet)
+                )
                 self._manager.start(f"kubelet-{name}", *agents)
                 mode = self._component.topology().services
                 self._manager.start(f"proxy-{name}", partial(ProxyAgent, node=node, machine=self._machine, mode=mode))

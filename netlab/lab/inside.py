@@ -31,8 +31,8 @@ class Door:
         return Path(self.lab.read_record()["cgroup"])
 
     def _view(self, target: Target) -> environment.View:
-        view = environment.of(target, self.objects)
         subnet_env = self.lab.node_files / target.inside() / "subnet.env"
+        view = environment.of(target, self.objects)
         if subnet_env.exists():
             view.files["/run/flannel/subnet.env"] = subnet_env.read_text()
         return view

@@ -14,6 +14,7 @@ from netlab.objects import core, kinds, pods, selectors, targets
 from netlab.objects.core import Obj
 
 _PROGRESS_SECONDS = 0.2
+_LEARN_SECONDS = 4
 
 
 async def wait(cluster: Cluster, caller: Caller, timeout: float) -> dict[str, Any]:
@@ -80,8 +81,8 @@ async def delete(
                 raise
         if kinds.of(obj) in kinds.MADE_BY_THE_LAB:
             raise NetlabError(f"the lab makes each {obj['kind']} itself; change the Topology or the pods instead")
-    policies = [obj for obj in present if kinds.of(obj) is kinds.NETWORK_POLICY]
-    for group in ([obj for obj in present if kinds.of(obj) is not kinds.NETWORK_POLICY], policies):
+    policies = [obj for obj in present if kinds.of(obj) in kinds.POLICIES]
+    for group in ([obj for obj in present if kinds.of(obj) not in kinds.POLICIES], policies):
         if group is policies and policies:
             await cluster.manager.settle(timeout)
         with api.store.transaction():
@@ -112,6 +113,13 @@ async def mark_unready(
                 core.with_metadata(pod, annotations=others | ({pods.UNREADY: "true"} if unready else {}))
             )
     return await wait(cluster, caller, timeout) | {"pods": sorted(map(core.key, found))}
+
+
+async def learn_name(cluster: Cluster, _: Caller, name: str, addresses: list[str]) -> None:
+    """For the DNS proxy, which holds the answer back until this returns."""
+    cluster.api.note_resolved(name, addresses)
+    await cluster.started()
+    await cluster.manager.settle(_LEARN_SECONDS, ("datapath",))
 
 
 async def status(cluster: Cluster, _: Caller) -> dict[str, Any]:
@@ -146,5 +154,5 @@ async def borrow_pod_mtu(cluster: Cluster, caller: Caller, mtu: int, timeout: fl
 
 
 OPERATIONS: dict[str, Operation] = {
-    one.__name__: one for one in (apply, borrow_pod_mtu, delete, get, mark_unready, scale, status, wait)
+    one.__name__: one for one in (apply, borrow_pod_mtu, delete, get, learn_name, mark_unready, scale, status, wait)
 }

@@ -25,7 +25,7 @@ def summary(api: Api) -> dict[str, Any]:
         "pods": len(own),
         "ready": sum(map(pods.is_ready, own)),
         "services": sum(not system.is_ours(one) for one in stored(kinds.SERVICE).values()),
-        "policies": len(stored(kinds.NETWORK_POLICY)),
+        "policies": sum(len(stored(kind)) for kind in kinds.POLICIES),
         "faults": len(stored(kinds.FAULT)),
     }
 

@@ -34,6 +34,7 @@ class LabFolder:
         self.log = self.path / "daemon.log"
         self.api_socket = self.path / "api.sock"
         self.servers_socket = self.path / "servers.sock"
+        self.flows_socket = self.path / "flows.sock"
         self.node_files = self.path / "nodes"
         # One mount holds all that keeps kernel objects alive, so that one unmount lets them all go.
         self.kernel = self.path / "kernel"
@@ -76,6 +77,11 @@ class LabFolder:
 
     def call(self, operation: str, **arguments: Any) -> Any:
         return next(reply["answer"] for reply in self.stream(operation, **arguments) if "answer" in reply)
+
+
+def temporary() -> LabFolder:
+    """With a name of its own, so that tests run beside each other and beside the lab that they are about."""
+    return LabFolder(f"test-{os.getpid()}-{os.urandom(3).hex()}")
 
 
 def labs() -> list[LabFolder]:

@@ -9,13 +9,16 @@ from typing import Any
 from netlab.errors import NetlabError
 from netlab.lab.caller import Caller, Operation
 from netlab.lab.cluster import Cluster
-from netlab.objects import core, expectations, kinds, pods, services, targets
+from netlab.objects import core, expectations, kinds, pods, selectors, services, targets
 from netlab.objects.core import Obj
 from netlab.objects.findings import Findings
 from netlab.observe import checks, filters, hubble, log, pathmtu, probes, trace
 from netlab.observe.flow import Flow
 from netlab.observe.mapview import MapView
+from netlab.observe.matrix import Matrix
 from netlab.observe.probes import Probe
+from netlab.policy import suggest
+from netlab.policy.model import Model
 
 _GATHER_SECONDS = 0.02  # lets a drop's ICMP error catch up, to be told with it
 
@@ -82,6 +85,33 @@ async def run_checks(cluster: Cluster, caller: Caller) -> None:
             await caller.send(await checks.run(cluster.observer, stored, expectation, position))
 
 
+async def probe_matrix(
+    cluster: Cluster, caller: Caller, ports: list[tuple[str, int]], namespaces: list[str], selector: str
+) -> dict[str, str]:
+    """Replies with rows, and answers with each pod's workload."""
+    await cluster.started()
+    model, wanted = Model(cluster.api), selectors.from_text(selector)
+    among = [
+        pod
+        for pod in model.users_pods
+        if core.namespace(pod) in (namespaces or [core.namespace(pod)]) and selectors.matches(wanted, core.labels(pod))
+    ]
+    matrix = Matrix(cluster.observer, model, [pods.Port(*port) for port in ports], among)
+    for batch in matrix.batches():
+        await caller.send({"rows": await matrix.probe(*batch)})
+        await asyncio.sleep(0)
+    return matrix.groups
+
+
+async def suggest_policies(cluster: Cluster, _: Caller) -> dict[str, Any]:
+    await cluster.started()
+    cluster.observer.catch_up()
+    if not cluster.observer.connections:
+        raise NetlabError("no connection has been seen yet; send the traffic that must work, say with `netlab exec`")
+    items, warnings = suggest.policies(cluster.observer.connections, cluster.api.find(kinds.POD.name))
+    return {"items": items, "warnings": sorted(warnings)}
+
+
 async def _probe(cluster: Cluster, check: Obj, namespace: str) -> Probe:
     await cluster.started()
     source, destination = (targets.resolve(cluster.api, check[end], namespace) for end in ("from", "to"))
@@ -122,5 +152,6 @@ async def trace_packet(cluster: Cluster, _: Caller, check: Obj, namespace: str) 
 
 
 OPERATIONS: dict[str, Operation] = {
-    one.__name__: one for one in (flows, path_mtu, read_map, run_checks, send_probe, trace_packet)
+    one.__name__: one
+    for one in (flows, path_mtu, probe_matrix, read_map, suggest_policies, run_checks, send_probe, trace_packet)
 }

@@ -214,6 +214,8 @@ async def retire(node: Node, machine: Machine) -> None:
     for uid in machine.runtime.sites(node.namespace):
         await machine.runtime.stop(uid, 0)
         machine.remove_logs(uid)
-    await machine.runtime.configure(node.namespace, {}, only=True)
+    for name in (node.namespace, node.proxy_namespace):
+        await machine.runtime.configure(name, {}, only=True)
+    machine.namespaces.remove(node.proxy_namespace)
     sandboxes = Sandboxes(node, machine)
     await sandboxes.remove(sorted(sandboxes.existing()))

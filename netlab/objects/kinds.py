@@ -38,6 +38,10 @@ def _kind(name: str, api_version: str, plural: str, short: str = "", **traits: A
 TOPOLOGY = _kind("Topology", OWN_API, "topologies", namespaced=False)
 NAMESPACE = _kind("Namespace", "v1", "namespaces", "ns", namespaced=False, model="core_v1")
 NETWORK_POLICY = _kind("NetworkPolicy", "networking.k8s.io/v1", "networkpolicies", "netpol", model="networking_v1")
+CILIUM_POLICY = _kind("CiliumNetworkPolicy", "cilium.io/v2", "ciliumnetworkpolicies", "cnp")
+CILIUM_CLUSTER_POLICY = _kind(
+    "CiliumClusterwideNetworkPolicy", "cilium.io/v2", "ciliumclusterwidenetworkpolicies", "ccnp", namespaced=False
+)
 SERVICE = _kind("Service", "v1", "services", "svc", model="core_v1")
 ENDPOINT_SLICE = _kind("EndpointSlice", "discovery.k8s.io/v1", "endpointslices", model="discovery_v1")
 ENDPOINTS = _kind("Endpoints", "v1", "endpoints", "ep", model="core_v1")
@@ -58,13 +62,15 @@ NODE = _kind("Node", "v1", "nodes", "no", namespaced=False)
 FAULT = _kind("Fault", OWN_API, "faults", namespaced=False)
 EXPECTATION = _kind("Expectation", OWN_API, "expectations")
 IDENTITY = _kind("Identity", OWN_API, "identities", namespaced=False)
+RESOLVED_NAME = _kind("ResolvedName", OWN_API, "resolvednames", namespaced=False)  # as the DNS proxy saw it
 _kind("ServiceAccount", "v1", "serviceaccounts", "sa", inert=True)
 CONFIG_MAP = _kind("ConfigMap", "v1", "configmaps", "cm", inert=True)
 SECRET = _kind("Secret", "v1", "secrets", inert=True)
 
 WORKLOADS = (DEPLOYMENT, REPLICA_SET, REPLICATION_CONTROLLER, DAEMON_SET, STATEFUL_SET, JOB)
 SCALABLE = (DEPLOYMENT, REPLICA_SET, REPLICATION_CONTROLLER, STATEFUL_SET)
-MADE_BY_THE_LAB = (NODE, IDENTITY)
+POLICIES = (NETWORK_POLICY, CILIUM_POLICY, CILIUM_CLUSTER_POLICY)
+MADE_BY_THE_LAB = (NODE, IDENTITY, RESOLVED_NAME)
 BUILT_IN_NAMESPACES = ("default", "kube-system")
 
 

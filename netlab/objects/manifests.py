@@ -9,6 +9,7 @@ from typing import Any
 
 from netlab.errors import FieldPath, Invalid, NetlabError
 from netlab.objects import (
+    cilium_spec,
     core,
     defaults,
     dumps,
@@ -16,6 +17,7 @@ from netlab.objects import (
     faults,
     gateway_spec,
     kinds,
+    origin,
     pods,
     schema,
     sources,
@@ -34,7 +36,7 @@ _OWN_SPECS: dict[kinds.Kind, Any] = {
     kinds.EXPECTATION: expectations.SPEC,
 }
 _DATA = {"data": schema.Map(str), "stringData": schema.Map(str)}
-_STRICT = (kinds.NETWORK_POLICY, *_OWN_SPECS)
+_STRICT = (*kinds.POLICIES, *_OWN_SPECS)
 _SPECS = _OWN_SPECS | gateway_spec.SPECS
 
 
@@ -186,6 +188,8 @@ def _checked(document: Document, namespace: str | None, findings: Findings, with
     if not isinstance(metadata, dict):
         raise Invalid(("metadata",), "must be a mapping")
     obj = dumps.strip({**obj, "apiVersion": kind.api_version, "metadata": metadata})
+    if kind.group == kinds.CILIUM_POLICY.group:
+        cilium_spec.refuse_what_is_left_out(obj)
     obj = schema.conform(obj, _schema(kind, obj), findings, strict=kind in _STRICT)
     if findings.errors:
         return document
@@ -195,12 +199,14 @@ def _checked(document: Document, namespace: str | None, findings: Findings, with
     if kind is kinds.JOB and not obj.get("spec", {}).get("manualSelector"):
         obj.get("spec", {}).pop("selector", None)
     validation.check(defaults.apply(obj), findings)
-    return replace(document, obj=obj)
+    return replace(document, obj=origin.record(obj, document.file, document.line) if kind in kinds.POLICIES else obj)
 
 
 def _schema(kind: kinds.Kind, obj: Obj) -> Any:
     if kind.model:
         return schema.Model(kind.model, kind.name)
+    if kind in kinds.POLICIES:
+        return cilium_spec.SCHEMA
     common = {"apiVersion": str, "kind": str, "metadata": schema.METADATA}
     return common | {"spec": _SPECS[kind]} if kind in _SPECS else dict.fromkeys(obj, object) | common | _DATA
 

@@ -1,6 +1,7 @@
-"""What names and labels may look like."""
+"""What names, labels, selectors and CIDRs may look like."""
 
 import re
+from ipaddress import ip_network
 
 from netlab.errors import FieldPath
 from netlab.objects.core import Obj
@@ -48,3 +49,18 @@ def check_selector(path: FieldPath, selector: Obj, findings: Findings) -> None:
 def covers(pattern: str, host: str) -> bool:
     """Whether a route's hostname, which may be empty or start with `*.`, takes in another."""
     return pattern in ("", host) or (pattern.startswith("*.") and host.endswith(pattern[1:]))
+
+
+def check_block(path: FieldPath, block: Obj, findings: Findings) -> None:
+    texts: list[tuple[FieldPath, str]] = [(("cidr",), block.get("cidr", ""))]
+    texts += [(("except", at), text) for at, text in enumerate(block.get("except", ()))]
+    outer = None
+    for place, text in texts:
+        try:
+            network = ip_network(text if "/" in text else "", strict=False)
+        except ValueError:
+            findings.error((*path, *place), f"{text!r} is not a CIDR such as 203.0.113.0/24")
+            return
+        if outer and (network.network_address not in outer or network.prefixlen <= outer.prefixlen):
+            findings.error((*path, *place), f"{text} is not a smaller part of {outer}")
+        outer = outer or network

@@ -47,7 +47,9 @@ def classify(api_version: str, name: str) -> kinds.Kind | None:
         if known:
             raise Invalid(("apiVersion",), f"a {name} has apiVersion {known.api_version}, not {api_version}")
         spellings = {text.lower(): kind for text, kind in kinds.ALL.items()}
-        if near := difflib.get_close_matches(name.lower(), spellings, n=1, cutoff=0.85):
+        if near := difflib.get_close_matches(
+            name.lower(), spellings, n=1, cutoff=0.9 if group == "cilium.io" else 0.85
+        ):
             raise Invalid(("kind",), f"there is no kind {name!r}; did you mean {spellings[near[0]].name!r}?")
         if "netlab" in group or (group == kinds.NETWORK_POLICY.group and name not in _OTHER_NETWORKING):
             raise Invalid(("kind",), f"{api_version} has no kind {name!r}{suggestion(name, list(kinds.ALL))}")

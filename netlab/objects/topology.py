@@ -1,7 +1,7 @@
 """A stored Topology, as the things to build: namespaces, devices and addresses.
 
 Namespaces and devices are named by number, so that no user's text reaches a path or a device name.
-Device indexes are unique in a lab, but for `flannel.1` and a pod's `eth0`.
+Device indexes are unique in a lab, but for `flannel.1`, `proxy` and a pod's `eth0`.
 """
 
 from dataclasses import dataclass
@@ -18,8 +18,9 @@ ROUTER_TARGET = "router/core"
 VXLAN_OVERHEAD = 50  # outer IP 20, UDP 8, VXLAN 8, inner Ethernet 14
 VXLAN_PORT = 8472
 VXLAN_DEVICE = "flannel.1"
+PROXY_DEVICE = "proxy"
 # Low indexes are left to the tunnel devices that some kernels put in every new namespace.
-VXLAN_INDEX, POD_DEVICE_INDEX = 50, 51
+VXLAN_INDEX, POD_DEVICE_INDEX, PROXY_INDEX = 50, 51, 52
 ENDPOINTS_PER_NODE = 100_000  # a pod's veth has index: its node's times this, plus a serial number
 
 
@@ -80,6 +81,10 @@ class Node:
     @property
     def namespace(self) -> str:
         return f"node-{self.index}"
+
+    @property
+    def proxy_namespace(self) -> str:
+        return f"proxy-{self.index}"
 
     @property
     def tunnel_address(self) -> str:

@@ -3,10 +3,21 @@
 from ipaddress import IPv4Address, ip_address, ip_network
 
 from netlab.errors import FieldPath
-from netlab.objects import core, expectations, faults, gateway_spec, kinds, pods, quantity, selectors, topology_spec
+from netlab.objects import (
+    cilium_spec,
+    core,
+    expectations,
+    faults,
+    gateway_spec,
+    kinds,
+    pods,
+    quantity,
+    selectors,
+    topology_spec,
+)
 from netlab.objects.core import Obj
 from netlab.objects.findings import Findings
-from netlab.objects.names import check_labels, check_name, check_selector
+from netlab.objects.names import check_block, check_labels, check_name, check_selector
 
 MAX_PODS = 10_000
 _PROTOCOLS = ("TCP", "UDP", "SCTP")
@@ -33,6 +44,8 @@ def check(obj: Obj, findings: Findings) -> None:
         gateway_spec.check(obj, findings)
     elif kind is kinds.NETWORK_POLICY:
         _policy(spec, findings)
+    elif kind in kinds.POLICIES:
+        cilium_spec.check(obj, findings)
     elif kind is kinds.TOPOLOGY:
         topology_spec.check(spec, findings)
     elif kind is kinds.FAULT:
@@ -216,19 +229,7 @@ def _peer(path: FieldPath, peer: Obj, findings: Findings) -> None:
         return
     if len(peer) > 1:
         findings.error((*path, "ipBlock"), "cannot share a peer with a selector; start a new list item")
-    block = peer["ipBlock"]
-    texts: list[tuple[FieldPath, str]] = [(("cidr",), block.get("cidr", ""))]
-    texts += [(("except", at), text) for at, text in enumerate(block.get("except", ()))]
-    outer = None
-    for place, text in texts:
-        try:
-            network = ip_network(text if "/" in text else "", strict=False)
-        except ValueError:
-            findings.error((*path, "ipBlock", *place), f"{text!r} is not a CIDR such as 203.0.113.0/24")
-            return
-        if outer and (network.network_address not in outer or network.prefixlen <= outer.prefixlen):
-            findings.error((*path, "ipBlock", *place), f"{text} is not a smaller part of {outer}")
-        outer = outer or network
+    check_block((*path, "ipBlock"), peer["ipBlock"], findings)
 
 
 def _policy_port(path: FieldPath, port: Obj, findings: Findings) -> None:

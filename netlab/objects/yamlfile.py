@@ -153,6 +153,9 @@ def read(data: bytes, source: str) -> list[Tree]:
 
 
 class _Writer(yaml.CSafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
     def represent_str(self, data: str) -> yaml.ScalarNode:
         # Quote what would otherwise be read back as something other than text.
         return self.represent_scalar("tag:yaml.org,2002:str", data, None if _plain(data) is data else '"')
@@ -161,5 +164,13 @@ class _Writer(yaml.CSafeDumper):
 _Writer.add_representer(str, _Writer.represent_str)
 
 
-def write(value: Any) -> str:
-    return yaml.dump(value, Dumper=_Writer, allow_unicode=True)
+def write(value: Any, *, compact: bool = False) -> str:
+    """If compact, in the order given, with the innermost lists and mappings on one line."""
+    return yaml.dump(
+        value,
+        Dumper=_Writer,
+        allow_unicode=True,
+        width=200,
+        sort_keys=not compact,
+        default_flow_style=None if compact else False,
+    )

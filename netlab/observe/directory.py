@@ -71,7 +71,7 @@ class Directory:
         self._cookies: dict[int, Place] = {}
         self._places: dict[str, Place] = {}
         self.wires: dict[int, Wire] = {}  # by the index of either end
-        self.policies = catalog.Catalog()
+        self.policies = catalog.Catalog(component)
         for kind in catalog.KINDS:
             component.informer(kind).on_change(self.policies.change)
         component.informer(kinds.TOPOLOGY).on_change(self._topology_changed)
@@ -156,4 +156,8 @@ class Directory:
         namespace = self._kubernetes_namespaces.get(("", core.namespace(who.pod))) if who.pod else None
         if who.pod and namespace:
             return Party.of_pod(who.pod, namespace)
-        return Party(who.address, "" if who.identity == Reserved.WORLD else who.node)
+        return Party(
+            who.address,
+            "" if who.identity == Reserved.WORLD else who.node,
+            unmanaged=who.identity == Reserved.UNMANAGED,
+        )

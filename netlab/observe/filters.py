@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from fnmatch import fnmatchcase
 from functools import partial
 from ipaddress import IPv4Address, IPv4Network
+from urllib.parse import urlsplit
 
 from netlab.errors import NetlabError, suggestion
 from netlab.objects import core, pods, selectors
@@ -64,9 +65,10 @@ def _side_test(flag: str, value: str, namespaces: list[str], directory: Director
         case "port":
             number = int(value)
             return lambda _, port: port == number
-        case _:
+        case "identity":
             identity = {one.label: one.value for one in Reserved}.get(value) or int(value)
             return lambda who, _: who.identity == identity
+    raise NetlabError(f"there is no filter {flag!r}")
 
 
 def _at(side: str, test: _SideTest, flow: Flow) -> bool:
@@ -77,14 +79,31 @@ def _at(side: str, test: _SideTest, flow: Flow) -> bool:
     return side != "from" and (test(flow.destination, ports[1]) or bool(flow.backend and test(flow.backend, ports[1])))
 
 
+def _http(flow: Flow) -> core.Obj:
+    found: core.Obj = (flow.layer7 or {}).get("http", {})
+    return found
+
+
 def _test(flag: str, value: str, namespaces: list[str], directory: Directory) -> Test:
     match flag:
         case "verdict":
             verdict = _choice(flag, value, _VERDICTS)
             return lambda flow: flow.verdict == verdict
         case "protocol":
-            protocol = _choice(flag, value, [*PROTOCOLS, "ICMPv4"]).removesuffix("v4")
-            return lambda flow: protocol_name(flow.packet) == protocol
+            protocol = _choice(flag, value, [*PROTOCOLS, "ICMPv4", "http", "dns"]).removesuffix("v4")
+            return lambda flow: protocol_name(flow.packet) == protocol or protocol in (flow.layer7 or ())
+        case "http-method":
+            return lambda flow: _http(flow).get("method") == value.upper()
+        case "http-status":
+            return lambda flow: fnmatchcase(str(_http(flow).get("code", "")), value.replace("+", "*"))
+        case "http-path":
+            from netlab.objects import patterns
+
+            if problem := patterns.problem(value):
+                raise NetlabError(f"--{flag} {value}: {problem}")
+            return lambda flow: (
+                bool(_http(flow)) and patterns.matches(f".*(?:{value}).*", urlsplit(_http(flow)["url"]).path)
+            )
         case "type":
             kind = _choice(flag, value, [*dict.fromkeys(TYPES.values()), "l7"])
             # A denial is one flow here, where Hubble has a verdict and a drop.

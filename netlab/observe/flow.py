@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from netlab.datapath.events import ICMP, IS_REPLY, LATER_FRAGMENT, Event, Kind, Packet
+from netlab.datapath.events import ICMP, IS_REPLY, LATER_FRAGMENT, TO_PROXY, Event, Kind, Packet
 from netlab.observe.directory import Who
 from netlab.policy.rules import PROTOCOL_NAMES, Rule
 
@@ -48,15 +48,18 @@ class Flow:
     time: int = 0  # nanoseconds since 1970
     serial: int = 0
     count: int = 1  # more than one in the summary of a flood
+    layer7: dict[str, Any] | None = None  # a request or an answer, in Hubble's fields
     error_lost: "Flow | None" = None  # the drop of the ICMP error that this drop caused
 
     @property
     def verdict(self) -> str:
+        if self.event.kind == Kind.VERDICT and self.event.flags & TO_PROXY:
+            return "REDIRECTED"
         return VERDICTS[Kind(self.event.kind)]
 
     @property
     def type(self) -> str:
-        return TYPES[Kind(self.event.kind)]
+        return "l7" if self.layer7 else TYPES[Kind(self.event.kind)]
 
     @property
     def is_drop(self) -> bool:

@@ -6,14 +6,16 @@ from typing import Any
 
 from netlab.datapath.events import ICMP, TCP, Kind, Packet, Reason
 from netlab.objects import core, pods
+from netlab.observe import layer7
 from netlab.observe.directory import Directory, Who
 from netlab.observe.flow import Flow, has_ports, protocol_name
 from netlab.policy.identity import CIDR_NUMBERS, Reserved
+from netlab.policy.rules import NOT_ISOLATED
 
 _TCP_FLAGS = {"SYN": 0x02, "ACK": 0x10, "FIN": 0x01, "RST": 0x04, "PSH": 0x08}
 _ICMP_NAMES = {0: "EchoReply", 3: "DestinationUnreachable", 8: "EchoRequest", 11: "TimeExceeded"}
 _UNREACHABLE = {0: "Net", 1: "Host", 2: "Protocol", 3: "Port", 4: "FragmentationNeeded"}
-_EVENT_TYPES = {"drop": 1, "trace": 4, "policy-verdict": 5, "trace-sock": 7}
+_EVENT_TYPES = {"drop": 1, "trace": 4, "policy-verdict": 5, "trace-sock": 7, "l7": 129}
 _CODES = {reason.name: reason.value for reason in Reason if reason < 256} | {"TTL_EXCEEDED": 196}
 
 
@@ -94,11 +96,7 @@ def to_json(flow: Flow, directory: Directory) -> dict[str, Any]:
             "name": core.name(flow.destination.obj),
             "namespace": core.namespace(flow.destination.obj),
         }
-    if flow.rule:
-        source = flow.rule.source
-        field = f"{flow.rule.direction}_{'denied' if reason else 'allowed'}_by"
-        fields[field] = [{"name": source.name, "namespace": source.namespace, "kind": source.kind}]
-    own = {
+    own: dict[str, Any] = {
         "where": flow.account.where,
         "device": flow.account.device,
         "explanation": flow.explanation,
@@ -107,6 +105,13 @@ def to_json(flow: Flow, directory: Directory) -> dict[str, Any]:
         "length": packet.length,
         "count": flow.count,
     }
+    if flow.layer7:
+        fields |= {"Type": "L7", "l7": flow.layer7, "Summary": layer7.summary(flow.layer7), "is_reply": flow.is_reply}
+    if flow.rule and flow.rule is not NOT_ISOLATED:
+        own["rule"] = flow.rule.to_json()
+        source = flow.rule.source
+        field = f"{flow.rule.direction}_{'denied' if reason else 'allowed'}_by"
+        fields[field] = [{"name": source.name, "namespace": source.namespace, "kind": source.kind}]
     if flow.backend and event.related:
         own["backend"] = f"{flow.backend.name}:{event.related.destination_port}"
     return {"flow": fields | {name: value for name, value in optional.items() if value}, "netlab": own}

@@ -44,7 +44,7 @@ class FlowLog:
         (self._drops if flow.is_drop else self._others).append(flow)
         for listener in self._listeners:
             listener(flow)
-        if flow.is_drop and self._by_socket:
+        if flow.is_drop and self._by_socket and not flow.layer7:
             # A lost "port unreachable" is a lost answer to the packet that it quotes.
             answered = flow.event.related if (flow.packet.type, flow.packet.code) == (3, 3) else None
             for key in _socket_keys(answered or flow.packet) & self._by_socket.keys():

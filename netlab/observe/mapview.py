@@ -11,7 +11,7 @@ from netlab.datapath.maps import Maps
 from netlab.objects import core
 from netlab.observe.directory import Directory
 from netlab.policy.identity import POD_NUMBERS, Reserved
-from netlab.policy.rules import PROTOCOL_NAMES, Direction
+from netlab.policy.rules import PROTOCOL_NAMES, Action, Direction
 
 Row = dict[str, Any]
 
@@ -59,7 +59,7 @@ class MapView:
         ]
 
     def policy(self) -> list[Row]:
-        members, rules = self._members(), self._directory.policies.rules
+        members = self._members()
         names = {identity: self._name(identity, members) for identity in members}
         sets: dict[int, list[Row]] = defaultdict(list)
         for key, entry in sorted(self._maps.policy.read().items(), key=lambda item: item[0][1:]):
@@ -67,12 +67,12 @@ class MapView:
             last = first + (1 << 24 - max(entry.bits, 8)) - 1
             sets[key.set].append(
                 {
-                    "action": "deny" if entry.deny else "allow",
+                    "action": Action(entry.action).name.lower(),
                     "peer_identity": key.identity,
                     "peer": names.get(key.identity) or self._name(key.identity, members),
                     "protocol": PROTOCOL_NAMES.get(key.protocol, "any"),
                     "port": "any" if entry.bits <= 8 else str(first) if first == last else f"{first}-{last}",
-                    "rule": str(rules.get(entry.rule, entry.rule)),
+                    "rule": str(self._directory.policies.rule(entry.rule) or entry.rule),
                 }
             )
         anything = {"peer_identity": 0, "peer": "any", "protocol": "any", "port": "any"}

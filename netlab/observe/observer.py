@@ -1,28 +1,37 @@
 """Turns the programs' events into flows."""
 
 import asyncio
+import json
 import logging
 import time
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+from netlab import wire
 from netlab.client.component import Component
 from netlab.datapath import events, layout
-from netlab.datapath.events import FLOOD, ICMP, LATER_FRAGMENT, MORE_FRAGMENTS, Event, Kind, Packet
+from netlab.datapath.events import FLOOD, ICMP, LATER_FRAGMENT, MORE_FRAGMENTS, TCP, Event, Kind, Packet
 from netlab.datapath.maps import Maps
 from netlab.kernel import bpf, conntrack
 from netlab.kernel.netns import Namespaces
-from netlab.observe import verdicts
-from netlab.observe.directory import Directory, Place
+from netlab.observe import layer7, verdicts
+from netlab.observe.directory import Directory, Place, Who
 from netlab.observe.drops import Drop
-from netlab.observe.flow import Flow
+from netlab.observe.flow import Flow, has_ports, protocol_name
 from netlab.observe.inspector import Inspector
 from netlab.observe.log import FlowLog
+from netlab.policy.identity import Reserved
+from netlab.policy.rules import Direction
+from netlab.policy.suggest import End, Seen
 
 _AT_ONCE = 512  # then the daemon's other work gets a turn
 _RING_RECORDS = 32_768
 _REMEMBERED = 8192
+_MOST_CONNECTIONS = 100_000
+_SYN = 0x02
 _log = logging.getLogger(__name__)
 
 
@@ -30,12 +39,41 @@ def _fingerprint(packet: Packet) -> Hashable:
     return (packet.source, packet.destination, packet.protocol, packet.source_port, packet.destination_port, packet.id)
 
 
+def _end(who: Who) -> End:
+    if who.pod:
+        return End.of_pod(who.pod)
+    # What a node has masqueraded comes from nobody knows where.
+    return End(cidr=f"{who.address}/32" if not who.node else "0.0.0.0/0" if who.identity == Reserved.WORLD else "")
+
+
+def _opened_by(flow: Flow) -> Seen | None:
+    """The connection that a flow shows to have got through the last hook on its way."""
+    event, packet = flow.event, flow.packet
+    if event.kind not in (Kind.TRACE, Kind.VERDICT, Kind.AUDIT) or flow.is_reply or event.related:
+        return None
+    if (packet.protocol == TCP and packet.type != _SYN) or (
+        event.direction == Direction.EGRESS and flow.destination.obj
+    ):
+        return None
+    if flow.source.identity == Reserved.HOST:
+        return None  # always allowed
+    return Seen(
+        _end(flow.source),
+        _end(flow.destination),
+        protocol_name(packet),
+        packet.destination_port if has_ports(packet) else 0,
+    )
+
+
 class Observer:
-    def __init__(self, component: Component, maps: Maps, namespaces: Namespaces) -> None:
+    def __init__(self, component: Component, maps: Maps, namespaces: Namespaces, proxy_socket: Path) -> None:
         self._maps, self.namespaces = maps, namespaces
         self.directory = Directory(component, maps, namespaces)
         self.log = FlowLog()
         self._ring = bpf.Ring(maps.events)
+        self._from_proxy = wire.receive_datagrams(proxy_socket)
+        self._lost_by_proxy = 0
+        self.connections: set[Seen] = set()  # kept apart from the log, which forgets
         self._floods: dict[int, Flow] = {}
         self._counted: dict[int, int] = {}
         self._broken: dict[Hashable, None] = {}
@@ -45,18 +83,27 @@ class Observer:
 
     async def _start(self) -> None:
         asyncio.get_running_loop().add_reader(self._ring.fd, self._read)
+        asyncio.get_running_loop().add_reader(self._from_proxy, self._read_proxy)
 
     @property
     def lost(self) -> int:
-        """Events that found the ring full."""
+        """Events that found the ring, or the proxy's socket, full."""
         counter = self._maps.lost_events.get(layout.Index(0))
-        return counter.number if counter else 0
+        return (counter.number if counter else 0) + self._lost_by_proxy
 
     def catch_up(self) -> None:
         """Take in everything that has happened so far."""
         for _ in range(_RING_RECORDS // _AT_ONCE):
             if self._read() < _AT_ONCE:
                 break
+        self._read_proxy()
+
+    def _read_proxy(self) -> None:
+        with suppress(BlockingIOError):
+            for _ in range(_RING_RECORDS):
+                message = json.loads(self._from_proxy.recv(1 << 16))
+                self._lost_by_proxy += message["lost"]
+                self.log.add(layer7.interpret(message, self.directory))
 
     def _read(self) -> int:
         records = self._ring.read(_AT_ONCE)
@@ -97,9 +144,7 @@ class Observer:
             _remember(self._broken, datagram, None)
         backend = directory.who(event.related.destination) if event.kind == Kind.TRANSLATE and event.related else None
         node = account.where.removeprefix("node/") if account.where.startswith("node/") else place.node
-        return Flow(
-            event, packet, source, destination, node, account, directory.policies.rules.get(event.rule), backend
-        )
+        return Flow(event, packet, source, destination, node, account, directory.policies.rule(event.rule), backend)
 
     def _as_sent(self, event: Event, place: Place) -> Packet:
         """With a masqueraded pod's own address put back, so that a drop beyond its node is still its drop."""
@@ -138,6 +183,8 @@ class Observer:
                 cause.error_lost = flow
             else:
                 _remember(self._lost_errors, _fingerprint(event.related), flow)
+        if len(self.connections) < _MOST_CONNECTIONS and (seen := _opened_by(flow)):
+            self.connections.add(seen)
         if event.flags & FLOOD:
             self._summarise(event.flood)
             _remember(self._floods, event.flood, flow)

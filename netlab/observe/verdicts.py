@@ -8,7 +8,7 @@ from netlab.observe.directory import Directory, Place, Who
 from netlab.observe.flow import Account, protocol_name, service_text, short
 from netlab.policy import evaluator, explain
 from netlab.policy.identity import Reserved
-from netlab.policy.rules import Direction
+from netlab.policy.rules import NOT_ISOLATED, Direction, Rule
 
 
 def account(event: Event, place: Place, source: Who, destination: Who, directory: Directory) -> Account:
@@ -28,7 +28,7 @@ def account(event: Event, place: Place, source: Who, destination: Who, directory
 
 def _of_veth(event: Event, source: Who, destination: Who, directory: Directory) -> str | Callable[[], str]:
     direction = Direction(event.direction)
-    if event.reason in (0, Reason.POLICY_DENIED):
+    if event.reason in (0, Reason.POLICY_DENIED, Reason.POLICY_DENY):
         return _of_policy(event, source, destination, directory)
     pod = directory.pod_name(event.ifindex)
     way = f"{'to' if direction is Direction.INGRESS else 'from'} {pod}"
@@ -49,33 +49,37 @@ def _of_veth(event: Event, source: Who, destination: Who, directory: Directory) 
 
 def _of_policy(event: Event, source: Who, destination: Who, directory: Directory) -> Callable[[], str]:
     # The sentence is made later, from the policies as they are now.
-    policies, rule = directory.policies.policies(), directory.policies.rules.get(event.rule)
+    policies, rule = directory.policies.policies(), directory.policies.rule(event.rule)
     packet, direction = event.packet, Direction(event.direction)
 
     def sentence() -> str:
         subject = f"{direction} of {service_text(packet)} from {source.name} to {destination.name}"
+        if event.kind == Kind.VERDICT and rule is NOT_ISOLATED:
+            return f"{subject} passes: no rule denies it, and no policy isolates the pod"
+        if event.kind == Kind.VERDICT and rule and rule.requests:
+            return f"{subject} goes to the proxy, where {rule} judges each request"
         if event.kind == Kind.VERDICT:
             return f"{subject} is allowed by {rule or 'a rule that has since changed'}"
         if event.kind == Kind.TRACE:
-            return f"{subject} passes: {_why_unjudged(event)}"
+            return f"{subject} passes: {_why_unjudged(event, rule)}"
         port = packet.type if packet.protocol == ICMP else packet.destination_port
         connection = evaluator.Connection(
             directory.party(source), directory.party(destination), protocol_name(packet), port
         )
         verdict = evaluator.judge(policies, connection, direction)
-        why = "the policy has changed since" if verdict.allowed else explain.denial(connection, verdict)
+        why = "the policy has changed since" if verdict.allowed else explain.verdict(connection, verdict)
         return f"{subject} {'would be' if event.kind == Kind.AUDIT else 'is'} denied: {why}"
 
     return sentence
 
 
-def _why_unjudged(event: Event) -> str:
+def _why_unjudged(event: Event, rule: Rule | None) -> str:
     if event.flags & IS_REPLY:
         return "it is a reply"
     if event.related:
         return "it is an error about a connection that was allowed"
     if event.rule:
-        return "its connection is allowed"
+        return f"its connection is allowed by {rule or 'a rule that has since changed'}"
     if event.peer_identity == Reserved.HOST and event.direction == Direction.INGRESS:
         return "a pod's own node may always reach it"
     return f"no policy isolates the pod for {Direction(event.direction)}"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from netlab.objects import selectors
 from netlab.policy.identity import Identity, Reserved
-from netlab.policy.rules import PROTOCOLS, Block, Direction, NamedPort, Policy, PortRange, Rule
+from netlab.policy.rules import NOT_ISOLATED, PROTOCOLS, Action, Block, Direction, NamedPort, Policy, PortRange, Rule
 
 EVERYWHERE = IPv4Network("0.0.0.0/0")
 
@@ -17,6 +17,9 @@ class Match(NamedTuple):
     bits: int = 0  # how much of protocol (8) and port (16) is fixed
     protocol: int = 0
     port: int = 0
+
+    def widened(self, bits: int) -> "Match":
+        return Match(self.identity, bits, self.protocol if bits else 0, self.port >> 24 - bits << 24 - bits)
 
 
 class RuleSet(NamedTuple):
@@ -61,34 +64,56 @@ class Universe:
 
 
 def rule_sets(policies: Iterable[Policy], universe: Universe) -> dict[tuple[int, Direction], RuleSet]:
-    """For each identity and direction that is isolated."""
+    """For each identity and direction that is isolated, or has rules that deny or need the DNS proxy."""
     gathered: dict[tuple[int, Direction], list[Rule]] = defaultdict(list)
+    isolated = set()
     for policy in policies:
-        for direction in policy.isolates:
+        for direction in Direction:
             rules = [rule for rule in policy.rules if rule.direction is direction]
-            for number in universe.select(policy.subject):
+            for number in universe.select(policy.subject) if rules or direction in policy.isolates else ():
                 gathered[number, direction] += rules
-    return {
-        (number, direction): RuleSet(tuple(rules), universe.pods[number].port_items)
-        if direction is Direction.INGRESS
-        and any(isinstance(port, NamedPort) for rule in rules for port in rule.ports or ())
-        else RuleSet(tuple(rules))
-        for (number, direction), rules in gathered.items()
-    }
+                if direction in policy.isolates:
+                    isolated.add((number, direction))
+    found = {}
+    for (number, direction), rules in gathered.items():
+        if (number, direction) not in isolated:
+            rules = [*(rule for rule in rules if rule.action > Action.ALLOW), NOT_ISOLATED]
+        named = direction is Direction.INGRESS and any(
+            isinstance(port, NamedPort) for rule in rules for port in rule.ports or ()
+        )
+        if rules != [NOT_ISOLATED]:
+            found[number, direction] = RuleSet(tuple(rules), universe.pods[number].port_items if named else frozenset())
+    return found
 
 
-def entries(rule_set: RuleSet, universe: Universe) -> dict[Match, Rule]:
-    found: dict[Match, Rule] = {}
+def entries(rule_set: RuleSet, universe: Universe) -> dict[Match, list[Rule]]:
+    """For each entry the rules that cover it, the deciding one first."""
+    found: dict[Match, list[Rule]] = defaultdict(list)
     for rule in rule_set.rules:
         for match in _matches(rule, dict(rule_set.own_ports), universe):
-            found.setdefault(match, rule)
-    return found
+            found[match].append(rule)
+    if all(rule.action is Action.ALLOW for rule in rule_set.rules):
+        return found
+    # The kernel finds only the longest prefix, so each entry must know of the shorter ones around it.
+    lengths = sorted({match.bits for match in found}, reverse=True)
+    return {
+        match: sorted(
+            dict.fromkeys(
+                rule for bits in lengths if bits <= match.bits for rule in found.get(match.widened(bits), ())
+            ),
+            key=lambda rule: -rule.action,
+        )
+        for match in found
+    }
 
 
 def _matches(rule: Rule, own_ports: Mapping[tuple[str, str], int], universe: Universe) -> Iterator[Match]:
     peers = [Reserved.ANY.value] if rule.peers is None else []
     for peer in rule.peers or ():
-        peers += universe.within(peer) if isinstance(peer, Block) else universe.select(peer.selector)
+        if isinstance(peer, Reserved):
+            peers.append(peer.value)
+        else:
+            peers += universe.within(peer) if isinstance(peer, Block) else universe.select(peer.selector)
     if rule.ports is None:
         yield from map(Match, peers)
     for port in rule.ports or ():

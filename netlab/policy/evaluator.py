@@ -10,7 +10,8 @@ from ipaddress import IPv4Network
 from netlab.objects import pods, selectors
 from netlab.objects.core import Obj
 from netlab.policy import identity
-from netlab.policy.rules import Block, Direction, NamedPort, Policy, Rule
+from netlab.policy.identity import Reserved
+from netlab.policy.rules import Action, Block, Direction, NamedPort, Peer, Pods, Policy, Rule
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Party:
     node: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)
     named_ports: Mapping[tuple[str, str], int] = field(default_factory=dict)
+    unmanaged: bool = False  # an address in the pod range that no pod has
 
     @classmethod
     def of_pod(cls, pod: Obj, namespace: Obj) -> "Party":
@@ -47,15 +49,25 @@ class Verdict:
     allowed: bool
     isolated_by: tuple[Policy, ...] = ()
     allowed_by: tuple[Rule, ...] = ()
+    denied_by: tuple[Rule, ...] = ()
+
+    @property
+    def action(self) -> Action:
+        actions = [rule.action for rule in self.allowed_by] + [Action.ALLOW] * (not self.isolated_by)
+        return max(actions, default=Action.ALLOW) if self.allowed else Action.DENY
 
 
-def matches_peer(rule: Rule, peer: Party) -> bool:
-    def matches(wanted: Block | selectors.Selector) -> bool:
-        if isinstance(wanted, Block):
-            return not peer.labels and not peer.node and wanted.covers(IPv4Network(peer.address))
-        return bool(peer.labels) and selectors.matches(wanted, peer.labels)
+def matches_peer(rule: Rule, subject: Party, peer: Party) -> bool:
+    def matches(wanted: Peer) -> bool:
+        if peer.labels:
+            return isinstance(wanted, Pods) and selectors.matches(wanted.selector, peer.labels)
+        if peer.node:
+            return wanted is (Reserved.HOST if peer.node == subject.node else Reserved.REMOTE_NODE)
+        if peer.unmanaged:
+            return wanted is Reserved.UNMANAGED
+        return isinstance(wanted, Block) and wanted.covers(IPv4Network(peer.address))
 
-    return rule.peers is None or any(matches(one if isinstance(one, Block) else one.selector) for one in rule.peers)
+    return rule.peers is None or any(map(matches, rule.peers))
 
 
 def matches_port(rule: Rule, connection: Connection) -> bool:
@@ -75,15 +87,12 @@ def judge(policies: Iterable[Policy], connection: Connection, direction: Directi
         return Verdict(direction, True)
     applying = [policy for policy in policies if selectors.matches(policy.subject, subject.labels)]
     isolating = tuple(policy for policy in applying if direction in policy.isolates)
-    allowing = tuple(
+    matching = [
         rule
         for policy in applying
         for rule in policy.rules
-        if rule.direction is direction and matches_peer(rule, peer) and matches_port(rule, connection)
-    )
-    return Verdict(direction, bool(allowing) or not isolating, isolating, allowing)
-
-
-def allows(policies: Iterable[Policy], connection: Connection) -> bool:
-    policies = list(policies)
-    return all(judge(policies, connection, direction).allowed for direction in Direction)
+        if rule.direction is direction and matches_port(rule, connection) and matches_peer(rule, subject, peer)
+    ]
+    denying = tuple(rule for rule in matching if rule.action is Action.DENY)
+    allowing = tuple(rule for rule in matching if rule.action is not Action.DENY)
+    return Verdict(direction, not denying and (bool(allowing) or not isolating), isolating, allowing, denying)

@@ -1,10 +1,10 @@
-"""Why a connection is denied, in words."""
+"""Why a connection is allowed or denied, in words."""
 
 from ipaddress import IPv4Address
 
 from netlab.policy import evaluator
 from netlab.policy.evaluator import Connection, Verdict
-from netlab.policy.rules import Block, NamedPort, PortRange, Rule
+from netlab.policy.rules import Action, Block, Direction, NamedPort, PortRange, Rule
 
 _MOST_NAMED = 3
 
@@ -17,13 +17,39 @@ def port_text(port: PortRange | NamedPort) -> str:
     return f"{port.protocol} {port.first}" + (f"-{port.last}" if port.last != port.first else "")
 
 
-def denial(connection: Connection, verdict: Verdict) -> str:
-    """For a verdict that denies: who isolates the pod, and the rule that came nearest to allowing it."""
-    names = [str(policy.source) for policy in verdict.isolated_by]
+def verdict(connection: Connection, found: Verdict) -> str:
+    subject, peer = connection.ends(found.direction)
+    if found.denied_by:
+        return f"{found.denied_by[0]} forbids it"
+    if not found.allowed:
+        return _default_denial(connection, found)
+    if plain := [rule for rule in found.allowed_by if rule.action is Action.ALLOW]:
+        return f"{plain[0]} allows it"
+    if found.isolated_by:
+        from netlab.policy import layer7
+
+        return "; ".join(
+            f"{rule} allows only {', '.join(map(layer7.to_text, rule.requests))}" for rule in found.allowed_by
+        )
+    if not subject.labels:
+        return "policy applies only to pods that have a network of their own"
+    if subject is peer or (found.direction is Direction.INGRESS and not peer.labels and peer.node == subject.node):
+        return "a pod can always be reached by itself and by its own node"
+    return f"no policy isolates the pod for {found.direction}"
+
+
+def _default_denial(connection: Connection, verdict: Verdict) -> str:
+    """Who isolates the pod, and the rule that came nearest to allowing it."""
+    names = list(dict.fromkeys(str(policy.source) for policy in verdict.isolated_by))
     listed = ", ".join(names[:_MOST_NAMED]) + (
         f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
     )
-    rules = [rule for policy in verdict.isolated_by for rule in policy.rules if rule.direction is verdict.direction]
+    rules = [
+        rule
+        for policy in verdict.isolated_by
+        for rule in policy.rules
+        if rule.direction is verdict.direction and rule.action is not Action.DENY
+    ]
     text = (
         f"{listed} {'isolates' if len(names) == 1 else 'isolate'} the pod for {verdict.direction}, "
         "and no rule allows this"
@@ -33,13 +59,15 @@ def denial(connection: Connection, verdict: Verdict) -> str:
 
 
 def _nearest_miss(connection: Connection, verdict: Verdict, rules: list[Rule]) -> str:
-    _, peer = connection.ends(verdict.direction)
+    subject, peer = connection.ends(verdict.direction)
     asked = "ICMP" if connection.protocol == "ICMP" else f"{connection.protocol} {connection.port}"
     # A rule that names this very peer says more than one that is open to all.
     for rule in sorted(rules, key=lambda rule: rule.peers is None):
-        if evaluator.matches_peer(rule, peer):
+        if rule.ports and evaluator.matches_peer(rule, subject, peer):
             return f"{rule} matches the peer, but allows {', '.join(map(port_text, rule.ports or ()))}, not {asked}"
-    open_to_the_port = [rule for rule in rules if evaluator.matches_port(rule, connection)]
+    open_to_the_port = [
+        rule for rule in rules if evaluator.matches_port(rule, connection) and (rule.peers or rule.ports)
+    ]
     for rule in open_to_the_port:
         for block in (one for one in rule.peers or () if isinstance(one, Block)):
             if peer.address and IPv4Address(peer.address) in block.network:

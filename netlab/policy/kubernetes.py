@@ -1,8 +1,6 @@
 """Reads a NetworkPolicy that has been checked and given its defaults."""
 
-from ipaddress import IPv4Network
-
-from netlab.objects import core, selectors
+from netlab.objects import core, origin, selectors
 from netlab.objects.core import Obj
 from netlab.policy import identity
 from netlab.policy.rules import Block, Direction, NamedPort, Peer, Pods, Policy, PortRange, Rule, Source
@@ -11,13 +9,21 @@ _PEER_FIELD = {Direction.INGRESS: "from", Direction.EGRESS: "to"}
 
 
 def read(obj: Obj) -> Policy:
-    spec, source = obj["spec"], Source(obj["kind"], *core.key(obj))
+    place = origin.locator(obj)
+    spec, source = obj["spec"], Source(obj["kind"], *core.key(obj), place(()))
     here = selectors.equal_to({identity.NAMESPACE: source.namespace})
     isolates = [direction for direction in Direction if direction.name.title() in spec["policyTypes"]]
     rules = tuple(
-        Rule(source, direction, position, _peers(rule.get(_PEER_FIELD[direction]), here), _ports(rule.get("ports")))
+        Rule(
+            source,
+            direction,
+            f"{direction} rule {at + 1}",
+            _peers(rule.get(_PEER_FIELD[direction]), here),
+            _ports(rule.get("ports")),
+            place=place(("spec", str(direction), at)),
+        )
         for direction in isolates  # rules of a direction that policyTypes leaves out have no effect
-        for position, rule in enumerate(spec.get(str(direction), ()), 1)
+        for at, rule in enumerate(spec.get(str(direction), ()))
     )
     return Policy(source, here + selectors.from_spec(spec["podSelector"]), frozenset(isolates), rules)
 
@@ -27,11 +33,8 @@ def _peers(specs: list[Obj] | None, here: selectors.Selector) -> tuple[Peer, ...
 
 
 def _peer(spec: Obj, here: selectors.Selector) -> Peer | None:
-    if block := spec.get("ipBlock"):
-        if ":" in block["cidr"]:
-            return None  # a lab has no IPv6
-        network, *excepted = (IPv4Network(text, strict=False) for text in (block["cidr"], *block.get("except", ())))
-        return Block(network, tuple(excepted))
+    if "ipBlock" in spec:
+        return next(iter(Block.read(spec["ipBlock"])), None)
     if "namespaceSelector" in spec:
         terms = selectors.from_spec(spec["namespaceSelector"])
         here = tuple(term._replace(key=identity.NAMESPACE_LABEL + term.key) for term in terms)

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from ipaddress import IPv4Network
 
+from netlab.objects.core import Obj
 from netlab.objects.selectors import Selector
+from netlab.policy.identity import Reserved
 
 PROTOCOLS = {"ICMP": 1, "TCP": 6, "UDP": 17, "SCTP": 132}
 PROTOCOL_NAMES = {number: name for name, number in PROTOCOLS.items()}
@@ -19,6 +21,18 @@ class Direction(enum.IntEnum):
 
     def __str__(self) -> str:
         return self.name.lower()
+
+
+class Action(enum.IntEnum):
+    """Of the rules that match a packet, the one with the highest action decides (bpf/policy.h).
+
+    So a plain allow lifts HTTP rules; but not DNS rules, whose proxy must still see the answers.
+    """
+
+    HTTP = 0
+    ALLOW = 1
+    DNS = 2
+    DENY = 3
 
 
 @dataclass(frozen=True)
@@ -33,17 +47,25 @@ class Block:
     network: IPv4Network
     excepted: tuple[IPv4Network, ...] = ()
 
+    @classmethod
+    def read(cls, spec: Obj) -> "list[Block]":
+        """None for IPv6, which a lab does not have."""
+        if ":" in spec["cidr"]:
+            return []
+        network, *excepted = (IPv4Network(text, strict=False) for text in (spec["cidr"], *spec.get("except", ())))
+        return [cls(network, tuple(excepted))]
+
     def covers(self, network: IPv4Network) -> bool:
         return network.subnet_of(self.network) and not any(network.subnet_of(hole) for hole in self.excepted)
 
 
-Peer = Pods | Block
+Peer = Pods | Block | Reserved
 
 
 @dataclass(frozen=True)
 class PortRange:
     protocol: str
-    first: int = 0
+    first: int = 0  # for ICMP, the type
     last: int = 65535
 
 
@@ -55,31 +77,52 @@ class NamedPort:
     name: str
 
 
+def _at(text: str, place: str) -> str:
+    return f"{text} ({place})" if place else text
+
+
 @dataclass(frozen=True)
 class Source:
     kind: str
     namespace: str
     name: str
+    place: str = ""  # FILE:LINE
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind} {'/'.join(filter(None, (self.namespace, self.name)))}"
 
     def __str__(self) -> str:
-        return f"{self.kind} {'/'.join(filter(None, (self.namespace, self.name)))}"
+        return _at(self.title, self.place)
 
 
 @dataclass(frozen=True, eq=False)
 class Rule:
     source: Source
     direction: Direction
-    position: int  # counted from 1, within its direction
+    name: str  # such as "ingress rule 2"
     peers: tuple[Peer, ...] | None  # None for any
     ports: tuple[PortRange | NamedPort, ...] | None
+    action: Action = Action.ALLOW
+    requests: tuple[Obj, ...] = ()  # what an HTTP or DNS rule allows (layer7.py)
+    place: str = ""
 
     def __str__(self) -> str:
-        return f"{self.source} {self.direction} rule {self.position}"
+        return _at(f"{self.source.title} {self.name}", self.place)
 
     @cached_property
     def number(self) -> int:
         """What the kernel knows it by. Anyone who has the policy can work it out."""
-        return int.from_bytes(hashlib.sha256(str(self).encode()).digest()[:8]) or 1
+        return int.from_bytes(hashlib.sha256(f"{self.source.title} {self.name}".encode()).digest()[:8]) or 1
+
+    def to_json(self) -> Obj:
+        file, _, line = self.place.rpartition(":")
+        policy = {"kind": self.source.kind, "namespace": self.source.namespace, "name": self.source.name}
+        return policy | {"rule": self.name, "file": file or None, "line": int(line) if line else None}
+
+
+# Stands in the kernel for a direction that has deny rules, but that no policy isolates.
+NOT_ISOLATED = Rule(Source("no policy", "", "isolates"), Direction.INGRESS, "the pod", None, None)
 
 
 @dataclass(frozen=True, eq=False)

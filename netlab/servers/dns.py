@@ -97,10 +97,23 @@ def answer(query: bytes, zones: list[Zone], *, udp: bool) -> bytes:
         reply.rr, reply.ar, reply.header.tc = [], options, 1  # the client then asks again over TCP
         return bytes(reply.pack())
     except (DNSError, UnicodeError, RecursionError):
-        return query[:2].ljust(2, b"\0") + _FORMAT_ERROR
+        return format_error(query)
+
+
+def format_error(query: bytes) -> bytes:
+    return query[:2].ljust(2, b"\0") + _FORMAT_ERROR
+
+
+def framed(message: bytes) -> bytes:
+    """For TCP."""
+    return len(message).to_bytes(2) + message
+
+
+async def read_framed(reader: asyncio.StreamReader) -> bytes:
+    return await reader.readexactly(int.from_bytes(await reader.readexactly(2)))
 
 
 async def serve_tcp(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, zones: list[Zone]) -> None:
-    while reply := answer(await reader.readexactly(int.from_bytes(await reader.readexactly(2))), zones, udp=False):
-        writer.write(len(reply).to_bytes(2) + reply)
+    while reply := answer(await read_framed(reader), zones, udp=False):
+        writer.write(framed(reply))
         await writer.drain()

@@ -6,18 +6,23 @@ import struct
 from collections.abc import Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import h11
 
 from netlab.kernel.netns import Namespaces
 from netlab.objects.core import Obj
 from netlab.servers import dns, standin
-from netlab.servers.site import Role, Site
+from netlab.servers.site import PROXY_PORTS, Role, Site
+
+if TYPE_CHECKING:
+    from netlab.servers.proxy import Proxy
 
 _KINDS = {"TCP": socket.SOCK_STREAM, "UDP": socket.SOCK_DGRAM}
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
-_IP_PKTINFO = 8
+_IP_PKTINFO, _IP_RECVORIGDSTADDR = 8, 20
 
 
 @dataclass
@@ -25,9 +30,16 @@ class Shared:
     """What all sites use."""
 
     namespaces: Namespaces
+    proxy_paths: list[Path]
     cluster: dns.Zone = field(default_factory=dns.ClusterZone)
     outside: dns.Zone = field(default_factory=dns.Zone)
     routes: dict[str, list[Obj]] = field(default_factory=dict)
+
+    @cached_property
+    def proxy(self) -> "Proxy":
+        from netlab.servers.proxy import Proxy  # most labs have none
+
+        return Proxy(*self.proxy_paths)
 
     def zones(self, role: Role) -> list[dns.Zone]:
         return [self.cluster, self.outside] if role == "dns" else [self.outside]
@@ -74,6 +86,9 @@ class Listeners:
         try:
             server.setblocking(False)
             server.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, protocol == "TCP")
+            if self._roles[protocol, port] == "proxy":
+                for option in (socket.IP_TRANSPARENT, _IP_RECVORIGDSTADDR):
+                    server.setsockopt(socket.IPPROTO_IP, option, 1)
             server.bind(("0.0.0.0", port))
             if protocol == "TCP":
                 server.listen(1024)
@@ -88,7 +103,14 @@ class Listeners:
     def _answer(self, server: socket.socket, port: int) -> None:
         role = self._roles["UDP", port]
         with suppress(OSError):
-            data, details, _, client = server.recvmsg(65535, 64)
+            data, details, _, client = server.recvmsg(65535, 128)
+            if role == "proxy":
+                number, address = struct.unpack_from(
+                    "!2xH4s", {kind: info for _, kind, info in details}[_IP_RECVORIGDSTADDR]
+                )
+                asked = socket.inet_ntoa(address), number
+                self._spawn(self._shared.proxy.answer(PROXY_PORTS.index(port), client, asked, self._new_socket, data))
+                return
             if role == "stand-in":
                 answer = standin.echo(data, self.site["whoami"], client[0])
             elif not (answer := dns.answer(data, self._shared.zones(role), udp=True)):
@@ -105,16 +127,21 @@ class Listeners:
                 protocol = standin.Http(self.site["whoami"], client, self._connections)
                 work = self._loop.connect_accepted_socket(lambda: protocol, connection)
             else:
-                work = self._converse(connection, role)
-            task = self._loop.create_task(work)
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+                work = self._converse(connection, role, port)
+            self._spawn(work)
 
-    async def _converse(self, connection: socket.socket, role: Role) -> None:
+    def _spawn(self, work: Coroutine[Any, Any, object]) -> None:
+        task = self._loop.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _converse(self, connection: socket.socket, role: Role, port: int) -> None:
         reader, writer = await asyncio.open_connection(sock=connection)
         try:
             with suppress(OSError, EOFError, h11.ProtocolError):
-                if role == "gateway":
+                if role == "proxy":
+                    await self._shared.proxy.serve(PROXY_PORTS.index(port), reader, writer, self._new_socket)
+                elif role == "gateway":
                     from netlab.servers import gateway  # most labs have none
 
                     await gateway.serve(

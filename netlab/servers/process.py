@@ -1,7 +1,8 @@
-"""The process that runs everything inside a lab: stand-ins, DNS, gateways and containers' commands.
+"""The process that runs everything inside a lab: stand-ins, DNS, gateways, proxies and containers' commands.
 
-It keeps serving while the daemon is dead. Its arguments are the folder of namespaces and the lab's cgroup, and
-its standard input is its control socket. A request names one of Server's public methods in `operation`.
+It keeps serving while the daemon is dead. Its arguments are the folder of namespaces, the lab's cgroup and
+the Proxy's paths. Its standard input is its control socket.
+A request names one of Server's public methods in `operation`.
 """
 
 import asyncio
@@ -23,8 +24,9 @@ _DRAIN_STEP, _DRAIN_STEPS = 0.02, 25
 
 
 class Server:
-    def __init__(self, namespaces: Namespaces, group: Path) -> None:
-        self._shared = Shared(namespaces)
+    def __init__(self, folder: Path, group: Path, *proxy_paths: Path) -> None:
+        namespaces = Namespaces(folder)
+        self._shared = Shared(namespaces, list(proxy_paths))
         self._commands = Commands(namespaces, group)
         self._groups: dict[str, dict[str, Listeners]] = defaultdict(dict)
         self._tables: dict[str, dict[str, Any]] = defaultdict(dict)
@@ -89,7 +91,7 @@ class Server:
 
 
 async def _main() -> None:
-    server = Server(Namespaces(Path(sys.argv[1])), Path(sys.argv[2]))
+    server = Server(*map(Path, sys.argv[1:]))
     control = await asyncio.start_unix_server(server.serve, sock=socket.socket(fileno=0), limit=wire.MAX_LINE)
     await control.serve_forever()
 

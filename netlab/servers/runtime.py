@@ -18,8 +18,8 @@ _RESTART_PAUSE = 0.2
 
 
 class Runtime:
-    def __init__(self, control: Path, namespaces: Path, cgroup: Path) -> None:
-        self._control, self._arguments = control, [str(namespaces), str(cgroup)]
+    def __init__(self, control: Path, *arguments: Path) -> None:
+        self._control, self._arguments = control, list(map(str, arguments))
         self._told: dict[tuple[str, str], dict[str, Any]] = defaultdict(dict)  # by operation and group
         self._child: subprocess.Popen[bytes] | None = None
         self._restored = asyncio.Event()

@@ -2,7 +2,8 @@
 
 from typing import Literal, TypedDict
 
-Role = Literal["stand-in", "dns", "outside-dns", "gateway"]
+Role = Literal["stand-in", "dns", "outside-dns", "gateway", "proxy"]
+PROXY_PORTS = (15001, 15002)  # for ingress and for egress
 
 
 class Site(TypedDict):

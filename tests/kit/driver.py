@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -37,6 +38,10 @@ def eventually(condition, seconds=15):
         assert time.monotonic() < deadline, "the condition never came true"
         os.sched_yield()
     return value
+
+
+def _hear_interrupts():
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell that starts pytest in the background turns them off
 
 
 class Driver:
@@ -101,7 +106,7 @@ class Driver:
         """A command that runs for the block."""
         command = [NETLAB, "--lab", self.name, *map(str, words)]
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        with subprocess.Popen(command, text=True, bufsize=1, **pipes) as process:
+        with subprocess.Popen(command, text=True, bufsize=1, preexec_fn=_hear_interrupts, **pipes) as process:
             try:
                 yield process
             finally:

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import nullcontext
 
 import pytest
 from kit import build
@@ -328,7 +329,7 @@ def lab(machine):
 
 @pytest.mark.parametrize(("breakage", "probe", "expected", "device", "words"), BY_OBJECT + UNBROKEN)
 def test_broken_by_an_object_and_mended_by_its_removal(lab, breakage, probe, expected, device, words):
-    with lab.having(*filter(None, [breakage])):
+    with lab.having(breakage) if breakage else nullcontext():
         check(lab, probe, expected, device, words)
     assert all(lab.allows("a", other, size=1450) for other in ("b", "c", "host/web"))
 

@@ -1,0 +1,133 @@
+"""explain, lint and diff: questions about policy that need no lab and no root."""
+
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from netlab.cli import common
+
+if TYPE_CHECKING:
+    from netlab.policy.model import Model
+
+
+def _model(paths: tuple[str, ...], namespace: str | None, ignore_unsupported: bool) -> "Model":
+    """Of the manifests; with none, of the lab that is running."""
+    from netlab.cli import loading
+    from netlab.lab import offline
+    from netlab.lab.inside import Door
+    from netlab.policy.model import Model
+
+    if paths:
+        return offline.model(loading.load(paths, namespace, ignore_unsupported=ignore_unsupported))
+    return Model(Door(common.selected_lab()).objects)
+
+
+@click.command("explain")
+@click.argument("paths", nargs=-1, metavar="[PATH]...")
+@click.option("--from", "source", required=True, metavar="TARGET", help="A target or an address.")
+@click.option("--to", "destination", required=True, metavar="TARGET", help="A target or an address.")
+@click.option(
+    "-p",
+    "--port",
+    callback=lambda _, __, text: text and common.port(text, None),
+    help="Such as 80 or 53/UDP. [default: a ping]",
+)
+@click.option(
+    "--protocol", type=click.Choice(["TCP", "UDP", "SCTP", "ICMP"], case_sensitive=False), help="[default: TCP]"
+)
+@click.option("--method", help="Also judge an HTTP request with this method. [default: GET]")
+@click.option("--path", "request_path", help="Also judge an HTTP request for this path. [default: /]")
+@common.manifest_namespace_option
+@common.unsupported_option
+@common.output_option()
+@common.lab_option
+def explain_command(
+    paths: tuple[str, ...],
+    source: str,
+    destination: str,
+    port: tuple[str | None, int] | None,
+    protocol: str | None,
+    method: str | None,
+    request_path: str | None,
+    namespace: str | None,
+    ignore_unsupported: bool,
+    output: str | None,
+) -> None:
+    """Predict whether policy allows a connection, and name the rules that decide."""
+    from netlab.policy import question
+
+    request = (method or "GET", request_path or "/") if method or request_path else None
+    given, number = port or (None, None)
+    asked = question.Question(source, destination, number, given or protocol, namespace or "default", request)
+    answer = question.answer(_model(paths, namespace, ignore_unsupported), asked)
+    if output:
+        common.print_json(answer)
+    for one in () if output else answer["connections"]:
+        word = click.style(*(("allowed", "green") if one["allowed"] else ("denied", "red")), bold=True)
+        click.echo(f"{one['from']} -> {one['to']} {one['protocol']} {one['port'] or 'echo'}: {word} (predicted)")
+        for side in ("egress", "ingress"):
+            click.echo(
+                f"  {side + ':':8} {'allowed' if one[side]['allowed'] else 'denied'}: {one[side]['explanation']}"
+            )
+    if answer["policy_mode"] != "enforce":
+        common.warn([f"the Topology says `policy: {answer['policy_mode']}`, so no policy drops anything"])
+    sys.exit(0 if answer["verdict"] == "allowed" else 1)
+
+
+@click.command("lint")
+@click.argument("paths", nargs=-1, metavar="[PATH]...")
+@common.manifest_namespace_option
+@common.unsupported_option
+@common.output_option()
+@common.lab_option
+def lint_command(paths: tuple[str, ...], namespace: str | None, ignore_unsupported: bool, output: str | None) -> None:
+    """Warn of policies that probably do not do what was meant."""
+    from netlab.policy.lint import Linter
+
+    findings = Linter(_model(paths, namespace, ignore_unsupported)).run()
+    if output:
+        places = [one.place.rpartition(":") for one in findings]
+        common.print_json(
+            [
+                {
+                    "check": one.check,
+                    "file": file or None,
+                    "line": int(line) if line else None,
+                    "policy": one.policy,
+                    "message": one.message,
+                }
+                for one, (file, _, line) in zip(findings, places, strict=True)
+            ]
+        )
+    else:
+        for one in findings:
+            click.echo(
+                f"{one.place}{': ' * bool(one.place)}{click.style(one.check, fg='yellow')}: {one.policy}: {one.message}"
+            )
+        click.echo(common.count(len(findings), "finding") if findings else "no findings")
+    sys.exit(1 if findings else 0)
+
+
+@click.command("diff")
+@click.argument("old", metavar="OLD-PATH")
+@click.argument("new", metavar="NEW-PATH")
+@common.manifest_namespace_option
+@common.unsupported_option
+@common.output_option()
+def diff_command(old: str, new: str, namespace: str | None, ignore_unsupported: bool, output: str | None) -> None:
+    """Predict the connections that a change of manifests opens (+) and closes (-)."""
+    from netlab.policy import difference
+
+    changes = difference.between(*(_model((path,), namespace, ignore_unsupported) for path in (old, new)))
+    if output:
+        common.print_json(changes)
+    else:
+        for one in changes:
+            sign, colour = ("+", "green") if one["change"] == "opened" else ("-", "red")
+            click.secho(f"{sign} {one['from']} -> {one['to']}: {', '.join(one['ports'])}", fg=colour)
+        opened = sum(one["change"] == "opened" for one in changes)
+        click.echo(
+            f"{opened} opened, {len(changes) - opened} closed (predicted)" if changes else "no connection changes"
+        )
+    sys.exit(1 if changes else 0)

@@ -1,0 +1,186 @@
+"""matrix and suggest."""
+
+import csv
+import json
+import sys
+from collections import Counter, defaultdict
+from contextlib import ExitStack
+from typing import IO, Any
+
+import click
+
+from netlab.cli import common
+from netlab.errors import NetlabError
+from netlab.objects import kinds
+
+Row = dict[str, Any]
+_FIELDS = ("from", "to", "port", "protocol", "verdict", "reason")
+_MARKS = {"allowed": (".", "green"), "dropped": ("X", "red"), "inconclusive": ("?", "yellow"), "mixed": ("~", "yellow")}
+
+
+def _ports(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> list[tuple[str | None, int]]:
+    found = list(dict.fromkeys(common.port(part, "TCP") for text in texts for part in text.split(",")))
+    if any(protocol == "SCTP" for protocol, _ in found):
+        raise click.BadParameter("the matrix probes TCP and UDP; `netlab explain` predicts SCTP")
+    return found
+
+
+@click.command("matrix")
+@click.argument("paths", nargs=-1, metavar="[PATH]...")
+@click.option(
+    "-p", "--port", "ports", multiple=True, callback=_ports, help="Such as 80/TCP. [default: what each pod serves]"
+)
+@click.option("-n", "--namespace", "namespaces", multiple=True, help="Only the pods of this namespace.")
+@click.option("-l", "--selector", default="", help="Only the pods with these labels.")
+@click.option("--pods", "by_pod", is_flag=True, help="Show each pod, not each workload.")
+@click.option(
+    "--save",
+    type=click.File("w", encoding="utf-8", lazy=True),
+    metavar="FILE",
+    help="Write the results as Expectations.",
+)
+@common.unsupported_option
+@common.timeout_option
+@common.output_option("csv", "dot")
+@common.lab_option
+def matrix_command(
+    paths: tuple[str, ...],
+    by_pod: bool,
+    save: IO[str] | None,
+    ignore_unsupported: bool,
+    timeout: float,
+    output: str | None,
+    **choice: Any,
+) -> None:
+    """Probe every ordered pair of pods with real packets.
+
+    With a PATH, a lab is brought up for it and taken down again.
+    """
+    rows: list[Row] = []
+    with ExitStack() as stack:
+        if paths:
+            from netlab.cli import loading
+
+            lab = loading.temporary_lab(stack, loading.load(paths, ignore_unsupported=ignore_unsupported), timeout)
+        for reply in (lab if paths else common.selected_lab()).stream("probe_matrix", **choice):
+            rows += reply.get("rows", ())
+    workloads: dict[str, str] = reply["answer"]
+    if len(workloads) < 2:
+        raise NetlabError("a matrix needs at least two running pods")
+    groups = {pod: pod for pod in workloads} if by_pod else workloads
+    if output == "json":
+        click.echo("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]")
+    elif output == "csv":
+        csv.writer(sys.stdout, lineterminator="\n").writerows(
+            [_FIELDS, *([row[field] for field in _FIELDS] for row in rows)]
+        )
+    else:
+        (_print_graph if output else _print_grid)(_cells(rows, groups), list(dict.fromkeys(groups.values())))
+    if not output:
+        tally = Counter(row["reason"] if row["verdict"] == "dropped" else row["verdict"] for row in rows)
+        click.echo(
+            f"{common.count(len(rows), 'probe')}: "
+            + ", ".join(f"{number:,} {word}" for word, number in tally.most_common())
+        )
+    if save:
+        _save(save, rows, workloads)
+    _report_disagreements([row for row in rows if row.get("disagreement")])
+
+
+_Cells = dict[tuple[str, str], dict[tuple[int, str], set[tuple[str, str | None]]]]
+
+
+def _cells(rows: list[Row], groups: dict[str, str]) -> _Cells:
+    """For each pair of groups and each port, the verdicts and reasons that were found."""
+    cells: _Cells = defaultdict(lambda: defaultdict(set))
+    for row in rows:
+        outcome = row["verdict"], row["reason"] if row["verdict"] == "dropped" else None
+        cells[groups[row["from"]], groups[row["to"]]][row["port"], row["protocol"]].add(outcome)
+    return cells
+
+
+def _print_grid(cells: _Cells, names: list[str]) -> None:
+    columns = sorted({(names.index(to), *port) for (_, to), ports in cells.items() for port in ports})
+    heads = [(str(at + 1), str(port) + "u" * (protocol == "UDP")) for at, port, protocol in columns]
+    widths, margin = [max(map(len, head)) for head in heads], max(map(len, names)) + 5
+    for line, title in enumerate(("to", "port")):
+        click.echo(
+            f"{title:>{margin - 1}} "
+            + " ".join(head[line].rjust(width) for head, width in zip(heads, widths, strict=True))
+        )
+    for number, name in enumerate(names, 1):
+        marks = []
+        for (at, port, protocol), width in zip(columns, widths, strict=True):
+            verdicts = {verdict for verdict, _ in cells.get((name, names[at]), {}).get((port, protocol), ())}
+            mark, colour = _MARKS[verdicts.pop() if len(verdicts) == 1 else "mixed"] if verdicts else ("-", None)
+            marks.append(click.style(mark.rjust(width), fg=colour))
+        click.echo(f"{number:3} {name}".ljust(margin) + " ".join(marks))
+    click.echo("\n. allowed   X dropped   ~ differs between pods   ? inconclusive   u UDP")
+
+
+def _print_graph(cells: _Cells, names: list[str]) -> None:
+    def quoted(text: str) -> str:
+        return json.dumps(text, ensure_ascii=False)
+
+    lines = [f"{quoted(name)};" for name in names]
+    for (source, destination), ports in cells.items():
+        if allowed := [
+            f"{port}/{protocol}" for (port, protocol), found in sorted(ports.items()) if ("allowed", None) in found
+        ]:
+            lines.append(f"{quoted(source)} -> {quoted(destination)} [label={quoted(', '.join(allowed))}];")
+    click.echo("\n  ".join(["digraph netlab {", "rankdir=LR; node [shape=box];", *lines]) + "\n}")
+
+
+def _save(file: IO[str], rows: list[Row], workloads: dict[str, str]) -> None:
+    """By workload, since pods' names change from run to run; by pod only where replicas differ."""
+    from netlab.objects import yamlfile
+
+    cells = _cells(rows, workloads)
+    checks = {}
+    for row in rows:
+        ends, port = (row["from"], row["to"]), (row["port"], row["protocol"])
+        grouped = workloads[ends[0]], workloads[ends[1]]
+        source, destination = grouped if len(cells[grouped][port]) == 1 else ends
+        check = {"from": source, "to": destination, "port": port[0], "protocol": port[1], "expect": row["verdict"]}
+        if row["verdict"] != "inconclusive":
+            checks[source, destination, port] = check | (
+                {"reason": row["reason"]} if row["verdict"] == "dropped" else {}
+            )
+    file.write(yamlfile.write(kinds.EXPECTATION.new("matrix", spec={"checks": list(checks.values())}), compact=True))
+
+
+def _report_disagreements(rows: list[Row]) -> None:
+    if rows:
+        click.secho(
+            f"NETLAB BUG: the kernel and the evaluator disagree on {common.count(len(rows), 'probe')}.",
+            fg="red",
+            bold=True,
+            err=True,
+        )
+        click.echo(
+            "Unless the lab changed meanwhile, this is netlab's fault, not your policy's. Please report it.", err=True
+        )
+        for row in rows[:20]:
+            click.echo(
+                f"  {row['from']} -> {row['to']} {row['port']}/{row['protocol']}: {row['verdict']}, "
+                f"predicted {row['predicted']}",
+                err=True,
+            )
+        sys.exit(1)
+
+
+@click.command("suggest")
+@click.option("-n", "--namespace", "namespaces", multiple=True, help="Only the policies of this namespace.")
+@common.output_option("yaml")
+@common.lab_option
+def suggest_command(namespaces: tuple[str, ...], output: str | None) -> None:
+    """Print NetworkPolicies that allow the connections seen so far, and no others."""
+    from netlab.objects import yamlfile
+
+    answer = common.selected_lab().call("suggest_policies")
+    common.warn(answer["warnings"])
+    items = [one for one in answer["items"] if not namespaces or one["metadata"]["namespace"] in namespaces]
+    if output == "json":
+        common.print_json({"apiVersion": "v1", "kind": "List", "items": items})
+    else:
+        click.echo("---\n".join(yamlfile.write(one, compact=True) for one in items), nl=False)

@@ -1,0 +1,88 @@
+"""A cluster with no kernel under it, for questions about policy. Needs no root.
+
+The real controllers and scheduler make the pods. In place of kubelets, each pod is just given an address.
+"""
+
+import asyncio
+import itertools
+from collections import defaultdict
+
+from netlab.apiserver.api import Api, LocalClient
+from netlab.apiserver.apply import Rejected, apply
+from netlab.apiserver.database import Database
+from netlab.apiserver.store import Store
+from netlab.client.component import Component, Manager
+from netlab.controllers.manager import CONTROLLERS
+from netlab.controllers.scheduler import Scheduler
+from netlab.errors import NetlabError
+from netlab.fabric import nodes
+from netlab.objects import core, kinds, pods
+from netlab.objects.core import Key, Obj
+from netlab.objects.manifests import Manifests
+from netlab.policy.model import Model
+
+_SECONDS = 600
+
+
+class _Nodes:
+    def __init__(self, component: Component) -> None:
+        self._component = component
+        self._serials: dict[str, itertools.count[int]] = defaultdict(lambda: itertools.count(2))
+        component.informer(kinds.NODE)
+        component.trigger(lambda: nodes.register(component, component.topology()), kinds.TOPOLOGY)
+        queue = component.queue(self._run)
+        component.informer(kinds.POD).on_either(lambda pod: queue.add(core.key(pod)))
+
+    async def _run(self, key: Key) -> None:
+        pod = self._component.informer(kinds.POD).get(key)
+        node = self._component.topology().nodes.get(pods.node(pod)) if pod else None
+        if pod and core.is_terminating(pod):
+            await self._component.delete(pod, now=True)
+        elif pod and node and not pods.address(pod):
+            address = (
+                node.address if pods.on_host_network(pod) else str(node.subnet[0] + next(self._serials[node.name]))
+            )
+            running = core.with_status(pod, phase="Running", podIP=address, hostIP=node.address)
+            await self._component.update_status(pod, core.with_condition(running, "Ready", True))
+
+
+def _placeable(obj: Obj) -> Obj:
+    """Policy is no less of interest for a pod that would not fit, or that has no replicas just now."""
+
+    def anywhere(spec: Obj) -> Obj:
+        containers: Obj = {
+            name: [{**one, "resources": {}} for one in spec[name]]
+            for name in ("containers", "initContainers")
+            if name in spec
+        }
+        return {**spec, **containers, "nodeSelector": {}, "affinity": {}, "tolerations": [{"operator": "Exists"}]}
+
+    kind, spec = kinds.of(obj), obj.get("spec", {})
+    if kind is kinds.POD:
+        return {**obj, "spec": anywhere(spec)}
+    if kind is kinds.CRON_JOB:
+        return _placeable({**obj, "kind": kinds.JOB.name, "spec": spec.get("jobTemplate", {}).get("spec", {})})
+    if kind not in kinds.WORKLOADS:
+        return obj
+    template = spec.get("template", {})
+    replicas = {"replicas": 1} if spec.get("replicas") == 0 and not core.controller(obj) else {}
+    return core.with_spec(obj, template={**template, "spec": anywhere(template.get("spec", {}))}, **replicas)
+
+
+def model(manifests: Manifests) -> Model:
+    async def build() -> Api:
+        api = Api(Store(Database(":memory:")))
+        try:
+            apply(api, list(map(_placeable, manifests.objects)))
+        except Rejected as refusal:
+            raise NetlabError(manifests.documents[refusal.position].describe(refusal.problem)) from None
+        # As if every pod had looked up every outside host.
+        for host in api.topology().hosts.values():
+            for name in host.dns_names:
+                api.note_resolved(name, [host.address])
+        manager = Manager(LocalClient(api))
+        manager.start("cluster", _Nodes, Scheduler, *CONTROLLERS)
+        await manager.settle(_SECONDS)
+        return api
+
+    return Model(asyncio.run(build()))

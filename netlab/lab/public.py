@@ -1,0 +1,153 @@
+"""`netlab.Lab`: a lab for Python programs and tests."""
+
+import json
+import os
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from typing import Any
+
+from netlab.errors import NetlabError
+from netlab.lab import startup, state
+from netlab.lab.inside import Door
+from netlab.objects import kinds, manifests, sources
+
+Manifest = str | os.PathLike[str] | dict[str, Any]  # a PATH, or an object
+
+
+def _load(given: Sequence[Manifest]) -> manifests.Manifests:
+    files = (
+        [("<object>", json.dumps(one, ensure_ascii=False).encode())]
+        if isinstance(one, dict)
+        else sources.read(os.fspath(one))
+        for one in given
+    )
+    return manifests.parse(file for group in files for file in group)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of a probe."""
+
+    verdict: str  # allowed, dropped or inconclusive
+    reason: str
+    where: str
+    explanation: str
+    status: int | None  # of an HTTP response
+
+    @property
+    def allowed(self) -> bool:
+        return self.verdict == "allowed"
+
+    @property
+    def dropped(self) -> bool:
+        return self.verdict == "dropped"
+
+    def __bool__(self) -> bool:
+        # `assert not lab.probe(...)` would pass for a probe that showed nothing.
+        raise TypeError("test .allowed or .dropped: a probe can be neither")
+
+
+class Lab:
+    """Made by `Lab.up`. Every method returns once the kernel is in the new state, or raises NetlabError."""
+
+    def __init__(self, folder: state.LabFolder, timeout: float, warnings: list[str]) -> None:
+        self._folder, self._timeout = folder, timeout
+        self.name = folder.name
+        self.warnings = warnings
+
+    @classmethod
+    @contextmanager
+    def up(cls, *paths: Manifest, name: str | None = None, timeout: float = 120) -> Iterator["Lab"]:
+        """A lab that lasts for the `with` block, and no longer even if this process is killed."""
+        loaded = _load(paths)
+        folder = state.LabFolder(name) if name else state.temporary()
+        if folder.record.exists():
+            raise NetlabError(f"lab {folder.name} exists already")
+        with startup.starting(folder, loaded, timeout) as (answer, _):
+            yield cls(folder, timeout, loaded.warnings + answer["warnings"])
+
+    def apply(self, *paths: Manifest) -> None:
+        loaded = _load(paths)
+        self.warnings = loaded.warnings + startup.apply(self._folder, loaded, self._timeout)["warnings"]
+
+    def delete(self, *paths: Manifest, namespace: str = "default") -> None:
+        """What the manifests hold; or, as `delete("pod", "web-1")`, objects by kind and name."""
+        kind = (
+            kinds.find(paths[0])
+            if len(paths) > 1 and isinstance(paths[0], str) and not os.path.exists(paths[0])
+            else None
+        )
+        if kind:
+            objects = [kind.new(str(name), namespace if kind.namespaced else "") for name in paths[1:]]
+        else:
+            objects = [obj for obj in _load(paths).objects if not kinds.is_permanent(obj)]
+        self._folder.call("delete", objects=objects, timeout=self._timeout)
+
+    def get(self, kind: str, name: str | None = None, *, namespace: str | None = "default", selector: str = "") -> Any:
+        """One object if it is named, and otherwise a list. No namespace means all."""
+        found = self._folder.call(
+            "get", kind=kinds.named(kind).name, namespace=namespace, names=[name] if name else [], selector=selector
+        )
+        return found[0] if name else found
+
+    def exec(
+        self,
+        target: str,
+        *command: str | Sequence[str],
+        input: str | None = None,
+        timeout: float | None = None,
+        check: bool = False,
+    ) -> "subprocess.CompletedProcess[str]":
+        """Run a program of this machine inside a target, and capture its output."""
+        words = [word for part in command for word in ([part] if isinstance(part, str) else part)]
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        door = Door(self._folder)
+        try:
+            process = door.start(door.resolve(target), words, text=True, **pipes)
+        finally:
+            door.objects.close()
+        with process:
+            try:
+                output, errors = process.communicate(input, timeout)
+            finally:
+                process.kill()
+        done = subprocess.CompletedProcess(words, process.returncode, output, errors)
+        if check:
+            done.check_returncode()
+        return done
+
+    def probe(
+        self,
+        source: str,
+        destination: str,
+        port: int | None = None,
+        protocol: str | None = None,
+        *,
+        size: int | None = None,
+        bytes: int | None = None,
+        http: dict[str, Any] | None = None,
+    ) -> Outcome:
+        """Send real packets, as a check of an Expectation does."""
+        given = {
+            "from": source,
+            "to": destination,
+            "port": port,
+            "protocol": protocol and protocol.upper(),
+            "size": size,
+            "bytes": bytes,
+            "http": http,
+        }
+        result = self._folder.call(
+            "send_probe", check={name: value for name, value in given.items() if value is not None}, namespace="default"
+        )
+        return Outcome(**{field.name: result[field.name] for field in fields(Outcome)})
+
+    def flows(self, *, last: int | None = None, **filters: str | int | Sequence[str | int]) -> list[dict[str, Any]]:
+        """As `netlab observe -o json` prints them. Filters are named after its flags: `to_pod="db"`."""
+        flags = {
+            name.replace("_", "-"): list(map(str, [value] if isinstance(value, str | int) else value))
+            for name, value in filters.items()
+        }
+        return [reply for reply in self._folder.stream("flows", flags=flags, last=last) if "flow" in reply]

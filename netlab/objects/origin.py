@@ -1,0 +1,31 @@
+"""A policy remembers its file, and the line of each rule, in an annotation."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+
+from netlab.errors import FieldPath, dotted
+from netlab.objects import cilium_spec, core
+from netlab.objects.core import Obj
+
+_ANNOTATION = "netlab.local/origin"
+
+
+def record(obj: Obj, file: str, line_of: Callable[[FieldPath], int]) -> Obj:
+    lists = [(*path, name) for path, spec in cilium_spec.specs(obj) for name in cilium_spec.LISTS if spec.get(name)]
+    rules = [
+        (*path, name, at)
+        for path, spec in cilium_spec.specs(obj)
+        for name in cilium_spec.LISTS
+        for at in range(len(spec.get(name, ())))
+    ]
+    lines = {dotted(path): line_of(path) for path in [(), *lists, *rules]}
+    return core.with_annotations(obj, {_ANNOTATION: json.dumps({"file": file, "lines": lines}, separators=(",", ":"))})
+
+
+def locator(obj: Obj) -> Callable[[FieldPath], str]:
+    """From the path of a rule, or of nothing, to FILE:LINE; empty if the policy came from no file."""
+    with suppress(KeyError, ValueError):
+        known = json.loads(core.annotations(obj)[_ANNOTATION])
+        return lambda path: f"{known['file']}:{known['lines'].get(dotted(path), known['lines'][''])}"
+    return lambda _: ""

@@ -1,0 +1,151 @@
+"""Probing every ordered pair of pods.
+
+Between namespaces of one machine, a handshake or a drop has usually happened by the time `connect` returns.
+So a source's probes are sent in one go and read back at once. Only those still open are sent again and waited for.
+"""
+
+import asyncio
+import errno
+import select
+import socket
+import struct
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from typing import Any, NamedTuple
+
+from netlab.datapath.events import TOS_QUIET
+from netlab.objects import core, pods, targets
+from netlab.objects.core import Obj
+from netlab.objects.pods import Port
+from netlab.objects.targets import Target
+from netlab.observe import probes
+from netlab.observe.observer import Observer
+from netlab.policy import evaluator
+from netlab.policy.evaluator import Connection
+from netlab.policy.model import Model, group_name
+from netlab.policy.rules import Action, Direction
+
+_AT_ONCE = 256
+_KINDS = {"TCP": socket.SOCK_STREAM, "UDP": socket.SOCK_DGRAM}
+_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
+_FALLBACK = [Port("TCP", 80)]
+_Outcome = tuple[str, str]  # a verdict and a reason
+
+
+class _Attempt(NamedTuple):
+    destination: Target
+    port: Port
+
+
+def _burst(observer: Observer, source: Target, attempts: list[_Attempt]) -> dict[int, _Outcome]:
+    """The outcomes that are known at once, by position."""
+    known: dict[int, _Outcome] = {}
+    with ExitStack() as opened:
+        with observer.namespaces.entered(source.netns):
+            sockets = [
+                opened.enter_context(socket.socket(type=_KINDS[one.port.protocol] | socket.SOCK_NONBLOCK))
+                for one in attempts
+            ]
+        observer.catch_up()
+        start, answers, by_port, by_fd = observer.log.latest, select.poll(), {}, {}
+        for position, (connection, (destination, port)) in enumerate(zip(sockets, attempts, strict=True)):
+            connection.setsockopt(socket.IPPROTO_IP, socket.IP_TOS, TOS_QUIET)
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+            if connection.connect_ex((destination.address, port.number)) in (0, errno.EINPROGRESS):
+                with suppress(OSError):
+                    if port.protocol == "UDP":
+                        connection.send(b"probe")
+                    answers.register(connection, select.POLLIN if port.protocol == "UDP" else select.POLLOUT)
+                    by_port[*connection.getsockname(), destination.address, port.number] = by_fd[
+                        connection.fileno()
+                    ] = position
+        observer.catch_up()
+        for flow in observer.log.since(start):
+            packet = flow.packet
+            at = by_port.get((packet.source, packet.source_port, packet.destination, packet.destination_port))
+            if at is not None and flow.is_drop and flow.account.reason != "NO_LISTENER":
+                known[at] = "dropped", flow.account.reason
+        # A UDP answer needs the stand-in to run first.
+        for wait in (0, 1, 2, 5, 10, 20):
+            for fd, _ in answers.poll(wait) if len(known) < len(by_fd) else ():
+                answers.unregister(fd)
+                error = sockets[by_fd[fd]].getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+                if error in (0, errno.ECONNREFUSED):
+                    known.setdefault(by_fd[fd], ("allowed", "NO_LISTENER" if error else ""))
+    return known
+
+
+class Matrix:
+    def __init__(self, observer: Observer, model: Model, ports: list[Port], among: list[Obj]) -> None:
+        self._observer, self._model = observer, model
+        self._targets = [targets.of_pod(pod, model.lab) for pod in among if not core.is_terminating(pod)]
+        self._attempts = [
+            _Attempt(one, port) for one in self._targets if one.obj for port in ports or self._served(one.obj)
+        ]
+        self._parties = {one.name: model.party(one.obj) for one in self._targets if one.obj}
+        keys = {key for policy in model.policies for key in policy.label_keys}
+        likeness: dict[object, int] = {}
+        self._looks = {
+            name: likeness.setdefault(
+                (
+                    frozenset(label for label in party.labels.items() if label[0] in keys),
+                    frozenset(party.named_ports.items()),
+                    bool(party.labels),
+                ),
+                len(likeness),
+            )
+            for name, party in self._parties.items()
+        }
+        self._predictions: dict[object, tuple[bool, bool]] = {}
+
+    @property
+    def groups(self) -> dict[str, str]:
+        return {one.name: group_name(one.obj) for one in self._targets if one.obj}
+
+    def _served(self, pod: Obj) -> list[Port]:
+        served = pods.served_ports(pod, self._model.services_of(pod), pods.containers(pod["spec"]))
+        return sorted(port for port in served if port.protocol in _KINDS) or _FALLBACK
+
+    def _predict(self, source: str, destination: str, port: Port) -> tuple[bool, bool]:
+        """Whether policy allows it, and whether the sender's own proxy answers in the destination's place."""
+        ends = self._parties[source], self._parties[destination]
+        key = self._looks[source], self._looks[destination], ends[0].node == ends[1].node, port
+        if key not in self._predictions:
+            policies = self._model.applying(*ends) if self._model.lab.policy == "enforce" else []
+            ingress, egress = (evaluator.judge(policies, Connection(*ends, *port), way) for way in Direction)
+            self._predictions[key] = ingress.allowed and egress.allowed, egress.action in (Action.HTTP, Action.DNS)
+        return self._predictions[key]
+
+    def batches(self) -> Iterator[tuple[Target, list[_Attempt]]]:
+        for source in self._targets:
+            attempts = [one for one in self._attempts if one.destination is not source]
+            yield from ((source, attempts[start : start + _AT_ONCE]) for start in range(0, len(attempts), _AT_ONCE))
+
+    async def probe(self, source: Target, attempts: list[_Attempt]) -> list[dict[str, Any]]:
+        outcomes = _burst(self._observer, source, attempts)
+        open_still = [position for position in range(len(attempts)) if position not in outcomes]
+        again = (probes.Probe(source, attempts[at].destination, *attempts[at].port, tos=TOS_QUIET) for at in open_still)
+        results = await asyncio.gather(*(probes.send(self._observer, one) for one in again))
+        outcomes |= {
+            position: (result.verdict, result.reason) for position, result in zip(open_still, results, strict=True)
+        }
+        rows = []
+        for position, (destination, port) in enumerate(attempts):
+            verdict, reason = outcomes[position]
+            allowed, proxied = self._predict(source.name, destination.name, port)
+            if proxied and not allowed and verdict == "allowed":
+                verdict, reason = "inconclusive", "ANSWERED_BY_PROXY"
+            row = {
+                "from": source.name,
+                "to": destination.name,
+                "port": port.number,
+                "protocol": port.protocol,
+                "verdict": verdict,
+                "reason": reason or None,
+            }
+            # A fault can lose what policy allows. Only policy's own word can be at odds with the prediction.
+            at_odds = reason.startswith("POLICY_") if allowed else verdict == "allowed"
+            rows.append(
+                row | {"predicted": "allowed" if allowed else "dropped"} | ({"disagreement": True} if at_odds else {})
+            )
+        return rows

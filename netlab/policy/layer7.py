@@ -1,0 +1,43 @@
+"""What HTTP and DNS rules allow."""
+
+import re
+from collections.abc import Iterable
+
+from netlab.objects import patterns
+from netlab.objects.core import Obj
+
+
+def name_matches(rule: Obj, name: str) -> bool:
+    """For a DNS rule or one of toFQDNs."""
+    (wanted,) = (text.lower().removesuffix(".") for text in rule.values())
+    labels = r"[-\w]+(\.[-\w]+)*\." if wanted.startswith("**.") else ""
+    pattern = labels + "[-\\w]*".join(map(re.escape, wanted.removeprefix("**.").split("*")))
+    return wanted in ("*", "**") or patterns.matches(pattern, name.lower().removesuffix("."))
+
+
+def request_matches(rule: Obj, method: str, path: str, headers: Iterable[tuple[str, str]]) -> bool:
+    """`path` includes the query. Header names are in lower case."""
+    headers = list(headers)
+
+    def has(wanted: str) -> bool:
+        name, _, value = wanted.replace(":", " ", 1).partition(" ")
+        found = [text for given, text in headers if given == name.lower()]
+        return bool(found) and value.strip() in ("", ",".join(found))
+
+    asked = {"method": method, "path": path, "host": dict(headers).get("host", "")}
+    return all(patterns.matches(rule[field], text) for field, text in asked.items() if rule.get(field)) and all(
+        map(has, rule.get("headers", ()))
+    )
+
+
+def to_text(rule: Obj) -> str:
+    headers = rule.get("headers", [])
+    return (
+        " ".join(
+            [
+                *(rule[field] for field in ("method", "host", "path", "matchName", "matchPattern") if rule.get(field)),
+                *(f"[{one}]" for one in headers),
+            ]
+        )
+        or "anything"
+    )
