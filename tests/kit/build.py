@@ -83,3 +83,14 @@ TWO_RACKS = {
 }
 OUTSIDE = "203.0.113.10"
 HOSTS = [{"name": "web", "address": OUTSIDE, "ports": [80], "dnsNames": ["web.example.com"]}]
+
+
+def cilium(path, selects=None, clusterwide=False, **spec):
+    kind = "CiliumClusterwideNetworkPolicy" if clusterwide else "CiliumNetworkPolicy"
+    return obj("cilium.io/v2", kind, path, spec={"endpointSelector": match(selects) if selects else {}, **spec})
+
+
+def to_ports(*ports, **rules):
+    """From 80 or "53/UDP"."""
+    listed = [dict(zip(("port", "protocol"), [*str(one).split("/"), "TCP"], strict=False)) for one in ports]
+    return {"toPorts": [{"ports": listed, **({"rules": rules} if rules else {})}]}

@@ -63,6 +63,11 @@ def test_manifests_in_the_docs_are_clean():
     assert [manifests.parse([text]).warnings for text in texts] == [[]] * len(texts)
 
 
+def test_the_python_examples_pass(shell, tmp_path):
+    (tmp_path / "test_shown.py").write_text("".join(blocks(ROOT / "docs/python.md", "python")))
+    assert "2 passed" in shell(f"{sys.executable} -m pytest test_shown.py").stdout
+
+
 def test_every_command_and_page_is_listed():
     assert [name for name in COMMANDS if f"`{name}" not in (ROOT / "docs/commands.md").read_text()] == []
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
