@@ -110,7 +110,7 @@ INLINE void report(struct event *event, enum event_kind kind)
     event->time = bpf_ktime_get_ns();
     u8 tos = event->packet.tos;
     bool probe = tos == TOS_PROBE || tos == TOS_TRACE || tos == TOS_QUIET;
-    if (tos == TOS_QUIET && kind != EVENT_DROP && kind != EVENT_KERNEL_DROP)
+    if (tos == TOS_QUIET && kind != EVENT_DROP && kind != EVENT_KERNEL_DROP && !(event->flags & TO_PROXY))
         return;
     if ((!probe && is_flooding(event)) || !events.ringbuf_output(event, sizeof(*event), 0))
         return;

@@ -66,4 +66,5 @@ spec:
   - {from: client, to: svc/api, port: 80, http: {path: /items/1}, status: 200}
   - {from: client, to: svc/api, port: 80, http: {method: DELETE, path: /items/1}, status: 403}
   - {from: client, to: svc/api, port: 80, http: {path: /admin}, status: 403}
-  - {from: client, to: host/tracker, port: 80, expect: dropped, reason: POLICY_DENIED}
+  - {from: client, to: updates.example.com, port: 80, status: 200}
+  - {from: client, to: tracker.example.com, port: 80, expect: dropped, reason: POLICY_DENIED}

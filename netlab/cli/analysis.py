@@ -1,5 +1,6 @@
 """explain, lint and diff: questions about policy that need no lab and no root."""
 
+import os
 import sys
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,8 @@ def _model(paths: tuple[str, ...], namespace: str | None, ignore_unsupported: bo
 
     if paths:
         return offline.model(loading.load(paths, namespace, ignore_unsupported=ignore_unsupported))
+    if os.geteuid():
+        raise click.UsageError("give a PATH of manifests; reading a running lab needs root")
     return Model(Door(common.selected_lab()).objects)
 
 
@@ -38,6 +41,7 @@ def _model(paths: tuple[str, ...], namespace: str | None, ignore_unsupported: bo
 )
 @click.option("--method", help="Also judge an HTTP request with this method. [default: GET]")
 @click.option("--path", "request_path", help="Also judge an HTTP request for this path. [default: /]")
+@click.option("-H", "--header", "headers", multiple=True, help="A header of that request, such as 'Host: api'.")
 @common.manifest_namespace_option
 @common.unsupported_option
 @common.output_option()
@@ -50,6 +54,7 @@ def explain_command(
     protocol: str | None,
     method: str | None,
     request_path: str | None,
+    headers: tuple[str, ...],
     namespace: str | None,
     ignore_unsupported: bool,
     output: str | None,
@@ -57,7 +62,8 @@ def explain_command(
     """Predict whether policy allows a connection, and name the rules that decide."""
     from netlab.policy import question
 
-    request = (method or "GET", request_path or "/") if method or request_path else None
+    fields = [(name.strip().lower(), value.strip()) for name, _, value in (one.partition(":") for one in headers)]
+    request = (method or "GET", request_path or "/", fields) if method or request_path or headers else None
     given, number = port or (None, None)
     asked = question.Question(source, destination, number, given or protocol, namespace or "default", request)
     answer = question.answer(_model(paths, namespace, ignore_unsupported), asked)
@@ -71,7 +77,7 @@ def explain_command(
                 f"  {side + ':':8} {'allowed' if one[side]['allowed'] else 'denied'}: {one[side]['explanation']}"
             )
     if answer["policy_mode"] != "enforce":
-        common.warn([f"the Topology says `policy: {answer['policy_mode']}`, so no policy drops anything"])
+        common.warn([f"the Topology says `policy: {answer['policy_mode']}`, so the lab would drop nothing"])
     sys.exit(0 if answer["verdict"] == "allowed" else 1)
 
 

@@ -5,7 +5,8 @@ import json
 import sys
 from collections import Counter, defaultdict
 from contextlib import ExitStack
-from typing import IO, Any
+from pathlib import Path
+from typing import Any
 
 import click
 
@@ -34,10 +35,7 @@ def _ports(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> lis
 @click.option("-l", "--selector", default="", help="Only the pods with these labels.")
 @click.option("--pods", "by_pod", is_flag=True, help="Show each pod, not each workload.")
 @click.option(
-    "--save",
-    type=click.File("w", encoding="utf-8", lazy=True),
-    metavar="FILE",
-    help="Write the results as Expectations.",
+    "--save", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE", help="Write the results as Expectations."
 )
 @common.unsupported_option
 @common.timeout_option
@@ -46,7 +44,7 @@ def _ports(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> lis
 def matrix_command(
     paths: tuple[str, ...],
     by_pod: bool,
-    save: IO[str] | None,
+    save: Path | None,
     ignore_unsupported: bool,
     timeout: float,
     output: str | None,
@@ -131,7 +129,7 @@ def _print_graph(cells: _Cells, names: list[str]) -> None:
     click.echo("\n  ".join(["digraph netlab {", "rankdir=LR; node [shape=box];", *lines]) + "\n}")
 
 
-def _save(file: IO[str], rows: list[Row], workloads: dict[str, str]) -> None:
+def _save(file: Path, rows: list[Row], workloads: dict[str, str]) -> None:
     """By workload, since pods' names change from run to run; by pod only where replicas differ."""
     from netlab.objects import yamlfile
 
@@ -146,7 +144,10 @@ def _save(file: IO[str], rows: list[Row], workloads: dict[str, str]) -> None:
             checks[source, destination, port] = check | (
                 {"reason": row["reason"]} if row["verdict"] == "dropped" else {}
             )
-    file.write(yamlfile.write(kinds.EXPECTATION.new("matrix", spec={"checks": list(checks.values())}), compact=True))
+    file.write_text(
+        yamlfile.write(kinds.EXPECTATION.new("matrix", spec={"checks": list(checks.values())}), compact=True),
+        encoding="utf-8",
+    )
 
 
 def _report_disagreements(rows: list[Row]) -> None:

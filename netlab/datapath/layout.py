@@ -174,6 +174,7 @@ FORMATS: dict[type, struct.Struct] = {
     }.items()
 }
 
+PROXY_TTLS = (66, 65)  # by direction (bpf/proxy.h)
 POLICY_MODES = {"enforce": 0, "audit": 1, "none": 2}
 
 

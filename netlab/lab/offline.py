@@ -76,10 +76,6 @@ def model(manifests: Manifests) -> Model:
             apply(api, list(map(_placeable, manifests.objects)))
         except Rejected as refusal:
             raise NetlabError(manifests.documents[refusal.position].describe(refusal.problem)) from None
-        # As if every pod had looked up every outside host.
-        for host in api.topology().hosts.values():
-            for name in host.dns_names:
-                api.note_resolved(name, [host.address])
         manager = Manager(LocalClient(api))
         manager.start("cluster", _Nodes, Scheduler, *CONTROLLERS)
         await manager.settle(_SECONDS)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,14 +17,16 @@ from netlab.objects import kinds, manifests, sources
 Manifest = str | os.PathLike[str] | dict[str, Any]  # a PATH, or an object
 
 
-def _load(given: Sequence[Manifest]) -> manifests.Manifests:
+def _load(given: Sequence[Manifest], namespace: str | None = None) -> manifests.Manifests:
+    if wrong := [one for one in given if not isinstance(one, str | os.PathLike | dict)]:
+        raise NetlabError(f"{wrong[0]!r:.60} is neither a path nor an object; pass several as separate arguments")
     files = (
         [("<object>", json.dumps(one, ensure_ascii=False).encode())]
         if isinstance(one, dict)
         else sources.read(os.fspath(one))
         for one in given
     )
-    return manifests.parse(file for group in files for file in group)
+    return manifests.parse((file for group in files for file in group), namespace)
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ class Lab:
         loaded = _load(paths)
         self.warnings = loaded.warnings + startup.apply(self._folder, loaded, self._timeout)["warnings"]
 
-    def delete(self, *paths: Manifest, namespace: str = "default") -> None:
+    def delete(self, *paths: Manifest, namespace: str | None = None) -> None:
         """What the manifests hold; or, as `delete("pod", "web-1")`, objects by kind and name."""
         kind = (
             kinds.find(paths[0])
@@ -80,9 +83,9 @@ class Lab:
             else None
         )
         if kind:
-            objects = [kind.new(str(name), namespace if kind.namespaced else "") for name in paths[1:]]
+            objects = [kind.new(str(name), (namespace or "default") if kind.namespaced else "") for name in paths[1:]]
         else:
-            objects = [obj for obj in _load(paths).objects if not kinds.is_permanent(obj)]
+            objects = [obj for obj in _load(paths, namespace).objects if not kinds.is_permanent(obj)]
         self._folder.call("delete", objects=objects, timeout=self._timeout)
 
     def get(self, kind: str, name: str | None = None, *, namespace: str | None = "default", selector: str = "") -> Any:
@@ -102,6 +105,8 @@ class Lab:
     ) -> "subprocess.CompletedProcess[str]":
         """Run a program of this machine inside a target, and capture its output."""
         words = [word for part in command for word in ([part] if isinstance(part, str) else part)]
+        if not words or not shutil.which(words[0]):
+            raise NetlabError(f"{words[:1]} is no program of this machine; give a program and its arguments separately")
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         door = Door(self._folder)
         try:

@@ -61,6 +61,8 @@ class LabFolder:
         try:
             connection = wire.connect(self.api_socket)
         except OSError:
+            if not self.record.exists():
+                raise NetlabError(f"lab {self.name} is down") from None
             raise NetlabError(
                 f"the daemon of lab {self.name} is not running; resume it with: netlab --lab {self.name} up"
             ) from None

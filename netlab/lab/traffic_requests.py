@@ -9,7 +9,7 @@ from typing import Any
 from netlab.errors import NetlabError
 from netlab.lab.caller import Caller, Operation
 from netlab.lab.cluster import Cluster
-from netlab.objects import core, expectations, kinds, pods, selectors, services, targets
+from netlab.objects import core, expectations, kinds, pods, schema, selectors, services, targets
 from netlab.objects.core import Obj
 from netlab.objects.findings import Findings
 from netlab.observe import checks, filters, hubble, log, pathmtu, probes, trace
@@ -119,7 +119,9 @@ async def _probe(cluster: Cluster, check: Obj, namespace: str) -> Probe:
         first = destination.obj["spec"]["ports"][0]
         check = {"port": first["port"], "protocol": first["protocol"], **check}
     findings = Findings()
-    expectations.check_one((), check, findings)
+    schema.conform(check, expectations.SPEC["checks"][0], findings, strict=True)
+    if not findings.errors:
+        expectations.check_one((), check, findings)
     if findings.errors:
         raise NetlabError(f"--{findings.errors[0]}")
     return checks.probe_for(check, source, destination)

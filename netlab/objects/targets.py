@@ -20,6 +20,7 @@ class Target:
     address: str
     netns: str = ""  # none for a Service or a bare address
     obj: Obj | None = None  # a pod or a Service
+    dns_name: str = ""  # if an outside host was asked for by one
 
     @property
     def is_service(self) -> bool:
@@ -71,6 +72,9 @@ def resolve_all(objects: Objects, text: str, namespace: str = "default") -> list
         return [Target(text, lab.machines[text].address, lab.namespaces[text])]
     if text == topology.ROUTER_TARGET:
         return [Target(text, lab.segments[0].gateway, topology.ROUTER)]
+    for name, host in lab.hosts.items():
+        if text.lower().removesuffix(".") in map(str.lower, host.dns_names) and "." in text:
+            return [Target(f"host/{name}", host.address, host.namespace, dns_name=text)]
     found = find_objects(objects, text, namespace)
     if not found:
         return [Target(text, text)]

@@ -4,9 +4,11 @@ import asyncio
 import socket
 from contextlib import AbstractContextManager, ExitStack
 
+from netlab.datapath.layout import PROXY_TTLS
 from netlab.observe import log
 from netlab.observe.flow import Flow
 from netlab.observe.observer import Observer
+from netlab.policy.rules import Direction
 
 _IP_MTU_DISCOVER, _IP_RECVERR = 10, 11
 _DONT_FRAGMENT_EVER = 3  # IP_PMTUDISC_PROBE: and ignore any path MTU learned so far
@@ -22,12 +24,19 @@ class Attempt(AbstractContextManager["Attempt"]):
         self.socket.setblocking(False)
         self.socket.setsockopt(socket.IPPROTO_IP, socket.IP_TOS, tos)
         self.drops: list[Flow] = []
+        self.start = observer.log.latest
 
     def __exit__(self, *_: object) -> None:
         self.exits.close()
 
     def forbid_fragments(self) -> None:
         self.socket.setsockopt(socket.IPPROTO_IP, _IP_MTU_DISCOVER, _DONT_FRAGMENT_EVER)
+
+    def pose_as(self, address: str) -> None:
+        """From the proxy's namespace."""
+        self.socket.setsockopt(socket.IPPROTO_IP, socket.IP_TRANSPARENT, 1)
+        self.socket.setsockopt(socket.IPPROTO_IP, socket.IP_TTL, PROXY_TTLS[Direction.EGRESS])
+        self.socket.bind((address, 0))
 
     def hear_errors(self) -> None:
         self.socket.setsockopt(socket.IPPROTO_IP, _IP_RECVERR, 1)

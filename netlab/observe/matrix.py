@@ -83,7 +83,7 @@ class Matrix:
             _Attempt(one, port) for one in self._targets if one.obj for port in ports or self._served(one.obj)
         ]
         self._parties = {one.name: model.party(one.obj) for one in self._targets if one.obj}
-        keys = {key for policy in model.policies for key in policy.label_keys}
+        keys = model.label_keys
         likeness: dict[object, int] = {}
         self._looks = {
             name: likeness.setdefault(
@@ -123,7 +123,10 @@ class Matrix:
 
     async def probe(self, source: Target, attempts: list[_Attempt]) -> list[dict[str, Any]]:
         outcomes = _burst(self._observer, source, attempts)
-        open_still = [position for position in range(len(attempts)) if position not in outcomes]
+        predictions = [self._predict(source.name, destination.name, port) for destination, port in attempts]
+        open_still = [
+            position for position, (_, proxied) in enumerate(predictions) if proxied or position not in outcomes
+        ]
         again = (probes.Probe(source, attempts[at].destination, *attempts[at].port, tos=TOS_QUIET) for at in open_still)
         results = await asyncio.gather(*(probes.send(self._observer, one) for one in again))
         outcomes |= {
@@ -132,9 +135,7 @@ class Matrix:
         rows = []
         for position, (destination, port) in enumerate(attempts):
             verdict, reason = outcomes[position]
-            allowed, proxied = self._predict(source.name, destination.name, port)
-            if proxied and not allowed and verdict == "allowed":
-                verdict, reason = "inconclusive", "ANSWERED_BY_PROXY"
+            allowed = predictions[position][0]
             row = {
                 "from": source.name,
                 "to": destination.name,

@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 
 from netlab.datapath.events import ICMP, TCP, TOS_PROBE, UDP, Reason
 from netlab.errors import NetlabError
+from netlab.objects import pods
 from netlab.objects.core import Obj
 from netlab.objects.expectations import SMALLEST
 from netlab.objects.targets import Target
@@ -38,6 +39,8 @@ class Probe:
     transfer: int | None = None  # bytes, each way
     http: Obj | None = None
     tos: int = TOS_PROBE
+    as_the_proxy: bool = False  # sent from the sender's proxy, in the sender's name
+    question: bytes = b""  # for a DNS server
 
 
 @dataclass(frozen=True)
@@ -70,18 +73,64 @@ async def send(observer: Observer, probe: Probe) -> Result:
         "UDP": (socket.SOCK_DGRAM, UDP),
         "TCP": (socket.SOCK_RAW if probe.size else socket.SOCK_STREAM, TCP),
     }[probe.protocol]
-    start = observer.log.latest
+    if probe.destination.dns_name and (failure := await _look_up(observer, probe)):
+        return failure
     with Attempt(observer, probe.source.inside(), kind, number, probe.tos) as attempt:
+        if probe.as_the_proxy:
+            attempt.pose_as(probe.source.address)
         try:
             result = await (_connect if kind == socket.SOCK_STREAM else _exchange)(observer, attempt, probe)
         except OSError as error:
             observer.catch_up()
-            result = _after_error(error, attempt, probe, observer.log.since(start)) or _unsent(
+            result = _after_error(error, attempt, probe, observer.log.since(attempt.start)) or _unsent(
                 observer, error, attempt, probe
             )
             if error.errno == errno.EMSGSIZE:
                 result = replace(result, reported_mtu=_reported_mtu(attempt.socket))
     return result
+
+
+async def _look_up(observer: Observer, probe: Probe) -> Result | None:
+    """As a program would before it connects, which is what toFQDNs rules wait for."""
+    from dnslib import DNSRecord
+
+    lab, pod = observer.directory.lab, probe.source.obj
+    server = str(lab.dns_address) if pod and not pods.on_host_network(pod) else lab.segments[0].gateway
+    question = bytes(DNSRecord.question(probe.destination.dns_name).pack())
+    result = await send(observer, Probe(probe.source, Target(server, server), "UDP", 53, question=question))
+    return (
+        None
+        if result.verdict == "allowed"
+        else replace(result, explanation=f"looking up the name: {result.explanation}")
+    )
+
+
+async def _beyond_the_proxy(observer: Observer, attempt: Attempt, probe: Probe) -> Result | None:
+    """If the sender's own proxy has answered, try the rest of the way as the proxy would. None if that is open."""
+    observer.catch_up()
+    own = attempt.socket.getsockname()
+    for flow in observer.log.since(attempt.start):
+        if (
+            flow.verdict == "REDIRECTED"
+            and flow.direction == "EGRESS"
+            and (flow.packet.source, flow.packet.source_port) == own
+        ):
+            source = replace(probe.source, netns=observer.directory.lab.nodes[flow.node].proxy_namespace)
+            server = Target(flow.destination.name, flow.packet.destination)
+            result = await send(
+                observer,
+                Probe(source, server, probe.protocol, flow.packet.destination_port, tos=probe.tos, as_the_proxy=True),
+            )
+            return None if result == Result("allowed") else result
+    return None
+
+
+def _refused_name(observer: Observer, attempt: Attempt) -> Result | None:
+    own = attempt.socket.getsockname()
+    refusals = (flow for flow in observer.log.since(attempt.start) if flow.layer7 and flow.is_drop)
+    return next(
+        (_of_drop(flow, attempt) for flow in refusals if (flow.packet.source, flow.packet.source_port) == own), None
+    )
 
 
 def _silence(observer: Observer, attempt: Attempt, probe: Probe) -> Result:
@@ -115,6 +164,8 @@ async def _connect(observer: Observer, attempt: Attempt, probe: Probe) -> Result
             return _silence(observer, attempt, probe)
     if code := connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
         raise OSError(code, os.strerror(code))
+    if beyond := await _beyond_the_proxy(observer, attempt, probe):
+        return beyond
     if not talks:
         return Result("allowed")
     try:
@@ -137,7 +188,11 @@ async def _exchange(observer: Observer, attempt: Attempt, probe: Probe) -> Resul
     if probe.size:
         attempt.forbid_fragments()
     attempt.socket.connect((probe.destination.address, probe.port))
-    padding = bytes(max(probe.size - SMALLEST[probe.protocol], 0) if probe.size else 8)
+    padding = (
+        bytes(max(probe.size - SMALLEST[probe.protocol], 0) if probe.size else 8)
+        if not probe.question
+        else probe.question
+    )
     if probe.protocol == "TCP":
         # A connection would cut the data to fit, so the SYN itself is made to carry it.
         reserved = attempt.exits.enter_context(observer.namespaces.socket(probe.source.inside(), socket.SOCK_STREAM))
@@ -152,7 +207,8 @@ async def _exchange(observer: Observer, attempt: Attempt, probe: Probe) -> Resul
     while await attempt.wait(deadline - time.monotonic()):
         answer = attempt.socket.recv(64)
         if port is None or answer[22:24] == port.to_bytes(2):
-            return Result("allowed")
+            beyond = await _beyond_the_proxy(observer, attempt, probe)
+            return beyond or _refused_name(observer, attempt) or Result("allowed")
     if (
         attempt.drops
         and attempt.drops[0].event.reason != Reason.MTU_EXCEEDED

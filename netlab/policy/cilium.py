@@ -58,6 +58,7 @@ def read(obj: Obj, objects: Objects) -> list[Policy]:
                             Action.DENY if deny else action,
                             requests,
                             place((*path, field, at)),
+                            tuple(rule.get("toFQDNs", ())),
                         )
                     )
         subject = _selector(spec["endpointSelector"])

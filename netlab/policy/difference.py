@@ -13,17 +13,24 @@ from netlab.policy.rules import Action, Direction, NamedPort, PortRange
 _Pair = tuple[Model, Party, Party] | None
 _LAST = {"TCP": 65535, "UDP": 65535, "SCTP": 65535, "ICMP": 255}
 _ANYTHING = frozenset([""])
+_OWN_NODE = "its own node"
 
 
-def _outside(models: list[Model]) -> dict[str, str]:
-    """Ranges of addresses that no policy cuts, each with an address in it."""
-    networks = {network for model in models for policy in model.policies for network in policy.networks}
+def _outside(models: list[Model]) -> dict[str, Party]:
+    """Ranges of addresses that no policy cuts, the names that policies mention, and the nodes."""
+    policies, pods = [policy for model in models for policy in model.policies], models[-1].lab.pod_network
+    networks = {network for policy in policies for network in policy.networks if not network.subnet_of(pods)}
     edges = sorted({0, 1 << 32, *(int(one[0]) for one in networks), *(int(one[-1]) + 1 for one in networks)})
-    ranges = {(IPv4Address(first), IPv4Address(stop - 1)) for first, stop in itertools.pairwise(edges)}
-    return {
-        "outside" if len(ranges) == 1 else str(first) if first == last else f"{first}-{last}": str(first)
-        for first, last in sorted(ranges)
+    ranges = [(IPv4Address(first), IPv4Address(stop - 1)) for first, stop in itertools.pairwise(edges)]
+    found = {
+        "outside" if len(ranges) == 1 else str(first) if first == last else f"{first}-{last}": Party(str(first))
+        for first, last in ranges
     }
+    for pattern in sorted(
+        {text for policy in policies for rule in policy.rules for one in rule.names for text in one.values()}
+    ):
+        found[f"name {pattern}"] = Party("0.0.0.0", dns_names=(pattern.replace("**", "any.thing").replace("*", "any"),))
+    return found | {_OWN_NODE: Party(""), "other nodes": Party("", "another node")}
 
 
 def _edges(pair: _Pair, protocol: str) -> Iterator[int]:
@@ -44,18 +51,19 @@ def _allowed(pair: _Pair, protocol: str, port: int) -> frozenset[str]:
     if not pair:
         return frozenset()
     model, source, destination = pair
-    policies = model.applying(source, destination) if model.lab.policy == "enforce" else []
-    verdicts = [evaluator.judge(policies, Connection(source, destination, protocol, port), way) for way in Direction]
+    connection = Connection(source, destination, protocol, port)
+    verdicts = [evaluator.judge(model.applying(source, destination), connection, way) for way in Direction]
     if not all(one.allowed for one in verdicts):
         return frozenset()
-    limited = [
-        one
+    limits = {
+        one.direction: {layer7.to_text(request) for rule in one.allowed_by for request in rule.requests}
         for one in verdicts
-        if one.isolated_by and one.allowed_by and all(rule.action is not Action.ALLOW for rule in one.allowed_by)
-    ]
+        if one.isolated_by and all(rule.action is not Action.ALLOW for rule in one.allowed_by)
+    }
+    limits = {way: texts for way, texts in limits.items() if not texts & {"*", "anything"}}
+    # A request must pass both sides. Which do cannot be told from two sets of patterns, so each side's are listed.
     return (
-        frozenset(layer7.to_text(request) for one in limited for rule in one.allowed_by for request in rule.requests)
-        or _ANYTHING
+        frozenset(f"{way}: " * (len(limits) > 1) + text for way, texts in limits.items() for text in texts) or _ANYTHING
     )
 
 
@@ -78,20 +86,26 @@ def _changes(old: _Pair, new: _Pair) -> Iterator[tuple[str, PortRange, frozenset
                     yield word, ports, but if gained == _ANYTHING else gained - other
 
 
+def _pair(model: Model, side: dict[str, Party], source: str, destination: str) -> _Pair:
+    if not {source, destination} <= side.keys():
+        return None
+    other = model.replica_of(side[source]) if source == destination else side[destination]
+    return (model, side[source], Party("", side[source].node) if destination == _OWN_NODE else other) if other else None
+
+
 def between(old: Model, new: Model) -> list[dict[str, Any]]:
-    outside = {name: Party(address) for name, address in _outside([old, new]).items()}
+    outside, keys = _outside([old, new]), old.label_keys | new.label_keys
     sides = [
-        {name: model.party(pod) for name, pod in model.kinds_of_pod(model.pods).items()} | outside
+        {name: model.party(pod) for name, pod in model.kinds_of_pod(model.pods, keys).items()} | outside
         for model in (old, new)
     ]
     found = []
-    for source, destination in itertools.permutations(dict.fromkeys([*sides[1], *sides[0]]), 2):
-        if source in outside and destination in outside:
+    for source, destination in itertools.product(dict.fromkeys([*sides[1], *sides[0]]), repeat=2):
+        if source in outside and (destination in outside or source == _OWN_NODE or outside[source].dns_names):
             continue
-        pairs = [
-            (model, side[source], side[destination]) if {source, destination} <= side.keys() else None
-            for model, side in zip((old, new), sides, strict=True)
-        ]
+        pairs = [_pair(model, side, source, destination) for model, side in zip((old, new), sides, strict=True)]
+        if source == destination and not all(pairs):
+            continue  # it has only been scaled
         changes = list(_changes(*pairs))
         for word in ("opened", "closed"):
             texts = [

@@ -23,6 +23,7 @@ class Party:
     labels: Mapping[str, str] = field(default_factory=dict)
     named_ports: Mapping[tuple[str, str], int] = field(default_factory=dict)
     unmanaged: bool = False  # an address in the pod range that no pod has
+    dns_names: tuple[str, ...] = ()  # of an outside address, which the sender is taken to look up
 
     @classmethod
     def of_pod(cls, pod: Obj, namespace: Obj) -> "Party":
@@ -80,6 +81,20 @@ def matches_port(rule: Rule, connection: Connection) -> bool:
     )
 
 
+def _by_name(rule: Rule, peer: Party, applying: list[Policy]) -> bool:
+    """A name counts only if its answer would pass the DNS proxy."""
+    if not rule.names or not peer.dns_names:
+        return False
+    from netlab.policy.layer7 import name_matches
+
+    proxied = [
+        one for policy in applying for other in policy.rules if other.action is Action.DNS for one in other.requests
+    ]
+    return any(
+        all(any(name_matches(one, name) for one in group) for group in (rule.names, proxied)) for name in peer.dns_names
+    )
+
+
 def judge(policies: Iterable[Policy], connection: Connection, direction: Direction) -> Verdict:
     subject, peer = connection.ends(direction)
     from_own_node = direction is Direction.INGRESS and not peer.labels and peer.node == subject.node != ""
@@ -91,7 +106,9 @@ def judge(policies: Iterable[Policy], connection: Connection, direction: Directi
         rule
         for policy in applying
         for rule in policy.rules
-        if rule.direction is direction and matches_port(rule, connection) and matches_peer(rule, subject, peer)
+        if rule.direction is direction
+        and matches_port(rule, connection)
+        and (matches_peer(rule, subject, peer) or _by_name(rule, peer, applying))
     ]
     denying = tuple(rule for rule in matching if rule.action is Action.DENY)
     allowing = tuple(rule for rule in matching if rule.action is not Action.DENY)

@@ -66,9 +66,12 @@ def _nearest_miss(connection: Connection, verdict: Verdict, rules: list[Rule]) -
         if rule.ports and evaluator.matches_peer(rule, subject, peer):
             return f"{rule} matches the peer, but allows {', '.join(map(port_text, rule.ports or ()))}, not {asked}"
     open_to_the_port = [
-        rule for rule in rules if evaluator.matches_port(rule, connection) and (rule.peers or rule.ports)
+        rule for rule in rules if evaluator.matches_port(rule, connection) and (rule.peers or rule.ports or rule.names)
     ]
     for rule in open_to_the_port:
+        if rule.names and not peer.labels and not peer.node:
+            names = ", ".join(text for one in rule.names for text in one.values())
+            return f"{rule} allows {names}, but only at addresses in DNS answers that have passed a `rules.dns` rule"
         for block in (one for one in rule.peers or () if isinstance(one, Block)):
             if peer.address and IPv4Address(peer.address) in block.network:
                 return f"{rule} has ipBlock {block.network}, {_why_not(block, peer)}"

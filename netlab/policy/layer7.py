@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from urllib.parse import unquote
 
 from netlab.objects import patterns
 from netlab.objects.core import Obj
@@ -13,6 +14,21 @@ def name_matches(rule: Obj, name: str) -> bool:
     labels = r"[-\w]+(\.[-\w]+)*\." if wanted.startswith("**.") else ""
     pattern = labels + "[-\\w]*".join(map(re.escape, wanted.removeprefix("**.").split("*")))
     return wanted in ("*", "**") or patterns.matches(pattern, name.lower().removesuffix("."))
+
+
+def normalised(target: str) -> str:
+    """Without dot segments and doubled slashes, so that /public/../secret is judged, and passed on, as /secret."""
+    path, mark, query = target.partition("?")
+    # An escaped slash is data, unless it hides a way up.
+    parts = re.split("/|%2[Ff]" if ".." in unquote(path).split("/") else "/", path)
+    kept: list[str] = []
+    for part in parts:
+        if unquote(part) == "..":
+            del kept[-1:]
+        elif unquote(part) not in ("", "."):
+            kept.append(part)
+    closing = "/" if kept and unquote(parts[-1]) in ("", ".", "..") else ""
+    return "/" + "/".join(kept) + closing + mark + query if path.startswith("/") else target
 
 
 def request_matches(rule: Obj, method: str, path: str, headers: Iterable[tuple[str, str]]) -> bool:

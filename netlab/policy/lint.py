@@ -49,7 +49,12 @@ class Linter:
         for policy in self._model.policies:
             found += self._empty_selectors(policy)
             for rule in (rule for rule in policy.rules if rule.action is not Action.DENY):
-                found += [*self._service_ports(policy, rule), *self._one_sided(policy, rule), *self._blocks(rule)]
+                found += [
+                    *self._service_ports(policy, rule),
+                    *self._one_sided(policy, rule),
+                    *self._blocks(rule),
+                    *self._names(policy, rule),
+                ]
         for kind in kinds.POLICIES:
             for obj in self._model.objects.find(kind.name):
                 found += _as_written(obj)
@@ -180,6 +185,23 @@ class Linter:
                 "and no rule there allows it",
             )
 
+    def _names(self, policy: Policy, rule: Rule) -> Iterator[Finding]:
+        blind = [
+            name
+            for name, pod in (self._selected(policy.subject).items() if rule.names else ())
+            if not any(
+                other.action is Action.DNS
+                for one in self._model.applying(self._model.party(pod))
+                for other in one.rules
+            )
+        ]
+        if blind:
+            yield _of_rule(
+                "names-without-dns",
+                rule,
+                f"toFQDNs learns addresses only through a `rules.dns` rule, and {_listed(blind)} has none",
+            )
+
     def _blocks(self, rule: Rule) -> Iterator[Finding]:
         network, peers = self._model.lab.pod_network, rule.peers or ()
         for block in (peer for peer in peers if isinstance(peer, Block) and Pods(()) not in peers):
@@ -211,6 +233,9 @@ def _as_written(obj: Obj) -> Iterator[Finding]:
                     f"its {name} rules do nothing: policyTypes leaves out {name.title()}",
                 )
             for at, rule in enumerate(rules):
+                numbers = {
+                    str(one.get("port")) for group in rule.get("toPorts", [rule]) for one in group.get("ports", ())
+                }
                 lone = [set(peer) for peer in rule.get(word, ())]
                 if {"namespaceSelector"} in lone and {"podSelector"} in lone:
                     message = (
@@ -220,6 +245,7 @@ def _as_written(obj: Obj) -> Iterator[Finding]:
                     yield Finding("and-as-or", place((*path, name, at)), title, f"{name} rule {at + 1}: {message}")
                 if (
                     at
+                    and numbers != {"53"}
                     and set(rule) in ({"ports"}, {"toPorts"})
                     and rules[at - 1]
                     and not rules[at - 1].keys() & {"ports", "toPorts", "icmps"}

@@ -1,6 +1,7 @@
 """A cluster's objects, as the parties and policies that the evaluator takes."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import cached_property
 from ipaddress import IPv4Address
 
@@ -53,21 +54,37 @@ class Model:
         for name, node in self.lab.nodes.items():
             if address in node.addresses:
                 return f"node/{name}", Party(address, name)
-        host = next((f"host/{name}" for name, one in self.lab.hosts.items() if one.address == address), address)
-        return host, Party(address, unmanaged=IPv4Address(address) in self.lab.pod_network)
+        for name, host in self.lab.hosts.items():
+            if host.address == address:
+                return f"host/{name}", Party(address, dns_names=host.dns_names)
+        return address, Party(address, unmanaged=IPv4Address(address) in self.lab.pod_network)
 
     def applying(self, *parties: Party) -> list[Policy]:
         """The policies that select any of them."""
+        parties = tuple(party for party in parties if party.labels)
         for party in parties:
             if party.address not in self._applying:
                 self._applying[party.address] = [
-                    one for one in self.policies if party.labels and selectors.matches(one.subject, party.labels)
+                    one for one in self.policies if selectors.matches(one.subject, party.labels)
                 ]
         return list(dict.fromkeys(policy for party in parties for policy in self._applying[party.address]))
 
-    def kinds_of_pod(self, among: list[Obj]) -> dict[str, Obj]:
+    @cached_property
+    def label_keys(self) -> set[str]:
+        return {key for policy in self.policies for key in policy.label_keys}
+
+    def replica_of(self, party: Party) -> Party | None:
+        """Another pod of the same workload, with the same labels as far as policy goes."""
+        own = self._by_address.get(party.address)
+        others = (self.party(pod) for pod in self.pods if own and pod is not own and group_name(pod) == group_name(own))
+        return next(
+            (one for one in others if all(one.labels.get(key) == party.labels.get(key) for key in self.label_keys)),
+            None,
+        )
+
+    def kinds_of_pod(self, among: list[Obj], more_keys: Iterable[str] = ()) -> dict[str, Obj]:
         """One pod for each workload, by name; or each of its pods, if policies can tell them apart."""
-        keys = {key for policy in self.policies for key in policy.label_keys}
+        keys = self.label_keys.union(more_keys)
         groups: dict[str, list[Obj]] = defaultdict(list)
         for pod in among:
             groups[group_name(pod)].append(pod)

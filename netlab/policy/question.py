@@ -12,6 +12,7 @@ from netlab.policy.model import Model
 from netlab.policy.rules import Action, Direction
 
 _ECHO = 8
+Request = tuple[str, str, list[tuple[str, str]]]  # an HTTP method, path and headers
 
 
 class Question(NamedTuple):
@@ -20,13 +21,15 @@ class Question(NamedTuple):
     port: int | None
     protocol: str | None
     namespace: str = "default"
-    request: tuple[str, str] | None = None  # an HTTP method and path
+    request: Request | None = None
 
 
 def _parties(model: Model, text: str, namespace: str) -> list[tuple[str, Party]]:
     found = targets.resolve_all(model.objects, text, namespace)
     if found[0].is_service:
         raise NetlabError(f"{found[0].name} opens no connections; name its pods")
+    if found[0].dns_name:
+        return [(found[0].dns_name, Party(found[0].address, dns_names=(found[0].dns_name,)))]
     if not found[0].obj:
         return [model.at(found[0].address)]
     return [(name, model.party(pod)) for name, pod in model.kinds_of_pod([one.obj for one in found if one.obj]).items()]
@@ -71,16 +74,23 @@ def _ends(model: Model, asked: Question) -> Iterator[tuple[str, Party, str, int]
             yield name, party, offer.protocol, backend.port
 
 
-def _side(connection: Connection, verdict: Verdict, request: tuple[str, str] | None) -> dict[str, Any]:
+def _side(connection: Connection, verdict: Verdict, request: Request | None) -> dict[str, Any]:
     allowed, text, rules = (
         verdict.allowed,
         explain.verdict(connection, verdict),
         verdict.denied_by or verdict.allowed_by,
     )
     if request and verdict.action is Action.HTTP:
-        rules = tuple(rule for rule in rules if any(layer7.request_matches(one, *request, []) for one in rule.requests))
+        rules = tuple(
+            rule
+            for rule in rules
+            if any(
+                layer7.request_matches(one, request[0], layer7.normalised(request[1]), request[2])
+                for one in rule.requests
+            )
+        )
         allowed = bool(rules)
-        text = f"{rules[0]} allows {' '.join(request)}" if rules else f"{' '.join(request)} gets 403: {text}"
+        text = f"{rules[0]} allows {' '.join(request[:2])}" if rules else f"{' '.join(request[:2])} gets 403: {text}"
     isolated_by = [str(policy.source) for policy in verdict.isolated_by]
     return {
         "allowed": allowed,
@@ -92,12 +102,12 @@ def _side(connection: Connection, verdict: Verdict, request: tuple[str, str] | N
 
 def answer(model: Model, asked: Question) -> dict[str, Any]:
     found = []
-    policies = model.policies if model.lab.policy == "enforce" else []
     for source, origin in _parties(model, asked.source, asked.namespace):
         for destination, party, protocol, port in _ends(model, asked):
-            connection = Connection(origin, party, protocol, port)
+            other = model.replica_of(party) if party is origin else None
+            connection = Connection(origin, other or party, protocol, port)
             sides = {
-                str(way): _side(connection, evaluator.judge(policies, connection, way), asked.request)
+                str(way): _side(connection, evaluator.judge(model.policies, connection, way), asked.request)
                 for way in reversed(Direction)
             }
             ends = {

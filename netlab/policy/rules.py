@@ -106,6 +106,7 @@ class Rule:
     action: Action = Action.ALLOW
     requests: tuple[Obj, ...] = ()  # what an HTTP or DNS rule allows (layer7.py)
     place: str = ""
+    names: tuple[Obj, ...] = ()  # toFQDNs; `peers` has the addresses learned for them so far
 
     def __str__(self) -> str:
         return _at(f"{self.source.title} {self.name}", self.place)

@@ -75,6 +75,19 @@ def policies(seen: Iterable[Seen], all_pods: list[Obj]) -> tuple[list[Obj], list
                     "all: a NetworkPolicy cannot name a node"
                 )
 
+    alike = defaultdict(set)
+    for end in own:
+        alike[end.namespace, end.labels].add(end.name)
+    warnings += [
+        f"in {namespace}, {', '.join(sorted(names))} have the same labels, so what one may do, all may"
+        for (namespace, _), names in alike.items()
+        if len(names) > 1
+    ]
+    if any(peer.cidr == "0.0.0.0/0" for peers in allowed.values() for peer in peers):
+        warnings.append(
+            "traffic that a node has masqueraded is allowed from 0.0.0.0/0; externalTrafficPolicy: "
+            "Local would narrow that"
+        )
     both = ["Ingress", "Egress"]
     made = [
         kinds.NETWORK_POLICY.new("suggested-default-deny", name, spec={"podSelector": {}, "policyTypes": both})

@@ -8,13 +8,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 import h11
 from dnslib import QTYPE, RCODE, DNSError, DNSRecord
 
 from netlab import wire
 from netlab.datapath import requests
+from netlab.datapath.layout import PROXY_TTLS
 from netlab.datapath.maps import Maps
 from netlab.objects.core import Obj
 from netlab.policy import layer7
@@ -24,7 +24,6 @@ from netlab.servers.relay import Peer
 
 Address = tuple[str, int]
 _NewSocket = Callable[[int], socket.socket]
-_TTLS = {Direction.EGRESS: 65, Direction.INGRESS: 66}
 _DNS_SECONDS = 5
 
 
@@ -48,22 +47,8 @@ class Passage(NamedTuple):
 
     def upstream(self, kind: int) -> socket.socket:
         made = self.posing_as((self.client[0], 0), kind)
-        made.setsockopt(socket.SOL_IP, socket.IP_TTL, _TTLS[self.direction])
+        made.setsockopt(socket.SOL_IP, socket.IP_TTL, PROXY_TTLS[self.direction])
         return made
-
-
-def _normalised(target: str) -> str:
-    """Without dot segments and doubled slashes, so that /public/../secret is judged, and passed on, as /secret."""
-    path, mark, query = target.partition("?")
-    kept: list[str] = []
-    parts = path.replace("%2F", "/").replace("%2f", "/").split("/")
-    for part in parts:
-        if unquote(part) == "..":
-            del kept[-1:]
-        elif unquote(part) not in ("", "."):
-            kept.append(part)
-    closing = "/" if kept and unquote(parts[-1]) in ("", ".", "..") else ""
-    return "/" + "/".join(kept) + closing + mark + query if path.startswith("/") else target
 
 
 class Proxy:
@@ -122,7 +107,7 @@ class Proxy:
             await self._request(passage, client, request)
 
     async def _request(self, passage: Passage, client: Peer, request: h11.Request) -> None:
-        method, path = request.method.decode(), _normalised(request.target.decode())
+        method, path = request.method.decode(), layer7.normalised(request.target.decode())
         headers = [(name.decode(), value.decode("latin-1")) for name, value in request.headers]
         host = dict(headers).get("host", "")
         http = {

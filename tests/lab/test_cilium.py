@@ -180,3 +180,22 @@ def test_the_proxy_outlives_the_daemon_and_fails_closed(fresh):
         assert real.poll() is None
     fresh.run("up")
     assert status(fresh, f"{place}/secret") == 403
+
+
+def test_a_probe_sees_past_the_senders_own_proxy(lab):
+    with lab.having(cilium("p", "client", egress=[to_ports(80, http=[{"method": "GET"}])])):
+        assert lab.probe("client", "svc/server", 8000)["verdict"] == "allowed"
+        with lab.having(build.policy("shut", "server", ingress=[])):
+            for fields in ({}, {"http": {}}):
+                result = lab.probe("client", "svc/server", 8000, **fields)
+                assert (result["reason"], result["where"]) == ("POLICY_DENIED", "node/node-b")
+            assert {row["verdict"] for row in lab.json("matrix", "--port", 80) if row["to"] == "default/server"} == {
+                "dropped"
+            }
+
+
+def test_a_probe_to_a_name_looks_it_up_first(lab):
+    asking = DNS_PODS | to_ports("53/ANY", dns=[{"matchPattern": "**.org"}])
+    with lab.having(cilium("p", "client", egress=[asking, {"toFQDNs": [{"matchPattern": "*"}]}])):
+        assert lab.allows("client", "a.b.example.org", 80)
+        assert "DNS Query web.example.com" in lab.probe("client", "web.example.com", 80)["explanation"]

@@ -21,6 +21,8 @@ APP = [
     build.pod("shop/db"),
 ]
 DNS = {"ports": [{"protocol": "UDP", "port": 53}]}
+PROXIED = to_ports("53/UDP", dns=[{"matchPattern": "*"}])
+NAMED = {"toFQDNs": [{"matchName": "web.example.com"}]}
 POLICY = """\
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -109,6 +111,11 @@ def test_explain_judges_a_request(folder):
             policy("p", ingress=[{"from": [{"ipBlock": {"cidr": "10.0.0.0/8"}}]}]),
             policy("p", ingress=[{"from": [{"ipBlock": {"cidr": "10.0.0.0/8", "except": ["10.244.0.0/16"]}}]}]),
         ),
+        (
+            "names-without-dns",
+            cilium("p", "web", egress=[to_ports("53/UDP"), NAMED]),
+            cilium("p", "web", egress=[PROXIED, NAMED]),
+        ),
         ("outside-policy-types", policy("p", egress=[{}], policyTypes=["Ingress"]), policy("p", egress=[{}])),
     ],
 )
@@ -159,6 +166,43 @@ def test_diff_sees_http_rules():
     pair = "default/deploy/web", "default/deploy/api"
     assert changes(allowing("GET"), allowing("GET", "PUT")) == {("opened", *pair): ["TCP 80 (PUT)"]}
     assert changes(allowing(), allowing("GET")) == {("closed", *pair): ["TCP 80 (all but GET)"]}
+
+
+def test_diff_sees_names_nodes_and_replicas():
+    web = "default/deploy/web"
+    wide = {"toFQDNs": [{"matchPattern": "*"}]}
+    assert list(changes(*([cilium("p", "web", egress=[PROXIED, one])] for one in (NAMED, wide)))) == [
+        ("opened", web, "name *")
+    ]
+    shut, nodes, own = (
+        [cilium("p", "web", ingress=[one])]
+        for one in ({}, {"fromEntities": ["remote-node"]}, {"fromEndpoints": [build.match("web")]})
+    )
+    assert list(changes(shut, nodes)) == [("opened", "other nodes", web)]
+    assert list(changes(own, shut)) == [("closed", web, web)]
+
+
+def test_diff_invents_nothing_when_a_policy_tells_replicas_apart():
+    database = build.workload("StatefulSet", "pg", 2)
+    first = policy("p", ingress=[], podSelector={"matchLabels": {"statefulset.kubernetes.io/pod-name": "pg-0"}})
+    assert {(change, to) for change, _, to in changes([database], [database, first])} == {("closed", "default/pg-0")}
+
+
+def test_explain_between_replicas_and_by_name(folder):
+    (folder / "policy.yaml").write_text(
+        manifest(build.topology(hosts=build.HOSTS), cilium("p", "web", egress=[PROXIED, NAMED]))
+    )
+    explain(folder, "--from", "deploy/web", "--to", "deploy/web", "--port", 80, status=1)
+    explain(folder, "--from", "deploy/web", "--to", "web.example.com", "--port", 80, status=0)
+    (folder / "z.yaml").write_text(manifest(cilium("p", "web", egress=[NAMED])))
+    assert "rules.dns" in explain(folder, "--from", "deploy/web", "--to", "host/web", "--port", 80, status=1)
+
+
+@pytest.mark.parametrize(
+    ("path", "judged"), [("/a//b/./c/", "/a/b/c/"), ("/a/..%2Fb?x=/../", "/b?x=/../"), ("/a%2Fb", "/a%2Fb")]
+)
+def test_paths_are_judged_as_a_server_would_read_them(path, judged):
+    assert layer7.normalised(path) == judged
 
 
 def test_exit_statuses(folder):
