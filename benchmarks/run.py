@@ -64,6 +64,24 @@ def lifecycle() -> Iterator[list[Comparison]]:
     ]
 
 
+def up_per_pod(nodes: int, pods: int) -> float:
+    with Driver() as lab:
+        return timed(lambda: lab.up(*app(nodes, pods))) * 1000 / pods
+
+
+@contextmanager
+def scale() -> Iterator[list[Comparison]]:
+    yield [
+        (
+            "up, per pod: 50 nodes, 2,000 pods",
+            "ms",
+            lambda: up_per_pod(50, 2000),
+            "5 nodes, 200 pods",
+            lambda: up_per_pod(5, 200),
+        )
+    ]
+
+
 @contextmanager
 def matrix() -> Iterator[list[Comparison]]:
     pairs = 50 * 49
@@ -100,7 +118,7 @@ def suite() -> Iterator[list[Comparison]]:
     ]
 
 
-BENCHMARKS = {one.__name__: one for one in (lifecycle, matrix, suite)}
+BENCHMARKS = {one.__name__: one for one in (lifecycle, scale, matrix, suite)}
 
 
 def figure(values: list[float], unit: str) -> str:

@@ -10,11 +10,16 @@ from netlab.objects.services import Offer
 Owner = tuple[str, Key]  # a Service or a pod
 
 
+def _is_exposed(service: Obj) -> bool:
+    return service["spec"]["type"] != "ClusterIP" or "externalIPs" in service["spec"]
+
+
 class Offers:
-    def __init__(self, component: Component, wake: Callable[[], None]) -> None:
-        self._wake = wake
+    def __init__(self, component: Component, wake: Callable[[], None], *, entering_by: str | None = None) -> None:
+        """With `entering_by`, only what can be reached from outside the cluster through that node."""
+        self._wake, self._everything = wake, entering_by is None
         self._services = component.informer(kinds.SERVICE)
-        self._pods = component.informer(kinds.POD)
+        self._pods = component.informer(kinds.POD, entering_by)
         self._slices = component.informer(kinds.ENDPOINT_SLICE).index(services.slice_terms)
         self._dirty: set[Owner] = set()
         self.by_owner: dict[Owner, list[Offer]] = {}
@@ -40,7 +45,11 @@ class Offers:
             if kind == kinds.POD.name:
                 found = services.host_ports(pod) if (pod := self._pods.get(key)) else []
             else:
-                found = services.offers(service, self._slices[key]) if (service := self._services.get(key)) else []
+                found = (
+                    services.offers(service, self._slices[key])
+                    if (service := self._services.get(key)) and (self._everything or _is_exposed(service))
+                    else []
+                )
             if found != self.by_owner.pop(owner, []):
                 changed.add(owner)
             if found:

@@ -12,6 +12,8 @@ MS_REC = 0x4000
 MS_PRIVATE = 0x40000
 MS_SLAVE = 0x80000
 _MNT_DETACH = 2
+_FSOPEN, _FSCONFIG, _FSMOUNT = 430, 431, 432  # the same on every architecture
+_CLOSE_ON_EXEC, _CREATE = 1, 6
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -42,3 +44,16 @@ def mount(source: str | Path, target: str | Path, kind: str = "", flags: int = 0
 def unmount(target: str | Path) -> None:
     """Detach a mount and all below it, even if busy."""
     _check(_libc.umount2(os.fsencode(target), _MNT_DETACH), f"unmount {target}")
+
+
+def detached_mount(kind: str) -> int:
+    """The root of a new file system that is mounted nowhere, and that lasts as long as the descriptor."""
+    context: int = _libc.syscall(_FSOPEN, kind.encode(), _CLOSE_ON_EXEC)
+    _check(context, f"open a {kind} file system")
+    try:
+        _check(_libc.syscall(_FSCONFIG, context, _CREATE, None, None, 0), f"create a {kind} file system")
+        root: int = _libc.syscall(_FSMOUNT, context, _CLOSE_ON_EXEC, 0)
+        _check(root, f"mount a {kind} file system")
+        return root
+    finally:
+        os.close(context)

@@ -1,5 +1,6 @@
 """Network namespaces, kept alive by bind mounts in one folder so that they outlive any process."""
 
+import itertools
 import os
 import socket
 import sys
@@ -22,18 +23,39 @@ _EVERYWHERE = {
     "ipv4/ping_group_range": "0 2147483647",
     "ipv4/tcp_no_metrics_save": "1",
 }
-# Absent when the kernel has no IPv6 or no bridge netfilter, and then not needed.
-_IF_PRESENT = {"ipv6/conf/default/disable_ipv6": "1", "bridge/bridge-nf-call-iptables": "0"}
+_NO_IPV6 = {"ipv6/conf/default/disable_ipv6": "1"}
+PLAIN_BRIDGES = {"bridge/bridge-nf-call-iptables": "0"}
 FORWARDING = {"ipv4/ip_forward": "1", "ipv4/conf/all/send_redirects": "0", "ipv4/conf/default/send_redirects": "0"}
 
 
-def set_sysctl(name: str, value: str) -> None:
-    """Set one below /proc/sys/net, in the namespace that this thread is in."""
-    fd = os.open(f"/proc/sys/net/{name}", os.O_WRONLY)
-    try:
-        os.write(fd, value.encode())
-    finally:
-        os.close(fd)
+def _proc_roots() -> Iterator[int]:
+    """Finding /proc/sys/net/ipv4 takes a step for every namespace that has done so through that /proc.
+
+    That would be a third of the work for 2,000 pods, so a fresh one is taken every so often.
+    """
+    while True:
+        root = libc.detached_mount("proc")
+        yield from itertools.repeat(root, 64)
+        os.close(root)
+
+
+_procs = _proc_roots()
+
+
+def set_sysctls(values: Mapping[str, str]) -> None:
+    """Below /proc/sys/net, in the namespace that this thread is in. A family that the kernel lacks is skipped."""
+    proc = next(_procs)
+    for family, names in itertools.groupby(sorted(values), key=lambda name: name.partition("/")[0]):
+        try:
+            folder = os.open(f"sys/net/{family}", os.O_PATH, dir_fd=proc)
+        except FileNotFoundError:
+            continue
+        try:
+            for name in names:
+                with open(os.open(name.partition("/")[2], os.O_WRONLY, dir_fd=folder), "wb", buffering=0) as setting:
+                    setting.write(values[name].encode())
+        finally:
+            os.close(folder)
 
 
 def current_cookie() -> int:
@@ -70,11 +92,7 @@ class Namespaces:
             return
         with _returning():
             libc.unshare(libc.CLONE_NEWNET)
-            for key, value in {**_EVERYWHERE, **sysctls}.items():
-                set_sysctl(key, value)
-            for key, value in _IF_PRESENT.items():
-                if os.path.exists(f"/proc/sys/net/{key}"):
-                    set_sysctl(key, value)
+            set_sysctls({**_EVERYWHERE, **_NO_IPV6, **sysctls})
             path = f"{self.folder}/{name}"
             os.close(os.open(path, os.O_CREAT, 0o600))
             libc.mount(_CURRENT, path, flags=libc.MS_BIND)
@@ -105,7 +123,7 @@ class Namespaces:
 
     def forget_path_mtus(self, name: str) -> None:
         with self.entered(name):
-            set_sysctl("ipv4/route/flush", "1")
+            set_sysctls({"ipv4/route/flush": "1"})
 
     def cookie(self, name: str) -> int:
         with self.entered(name):

@@ -29,14 +29,14 @@ def main() -> None:
     from concurrent.futures import ThreadPoolExecutor
 
     from netlab.datapath import loader
-    from netlab.kernel.netns import set_sysctl
+    from netlab.kernel.netns import set_sysctls
     from netlab.servers.runtime import Runtime
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     group = Path(lab.read_record()["cgroup"])
     runtime = Runtime(lab.servers_socket, lab.namespaces, group, lab.pins, lab.flows_socket, lab.api_socket)
     runtime.start()
-    set_sysctl("unix/max_dgram_qlen", "4096")  # for the proxy's flows, in the daemon's own namespace
+    set_sysctls({"unix/max_dgram_qlen": "4096"})  # for the proxy's flows, in the daemon's own namespace
     # The verifier, and bcc if it is needed, work while the rest is imported.
     with ThreadPoolExecutor(1) as background:
         loaded = background.submit(loader.load, lab.pins, group)

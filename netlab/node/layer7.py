@@ -54,7 +54,7 @@ class ProxyBuilder:
                 node.run([veth.pair(outer, inner, fd), veth.clsact(outer.index)])
             node.run([veth.attach(outer.index, veth.INGRESS, self._machine.maps.program("from_proxy"), "from_proxy")])
             with namespaces.entered(self._node.namespace):
-                netns.set_sysctl(f"ipv4/conf/{PROXY_DEVICE}/accept_local", "1")  # a client may be the node itself
+                netns.set_sysctls({f"ipv4/conf/{PROXY_DEVICE}/accept_local": "1"})  # a client may be the node itself
             proxy.run(
                 [veth.up(rtnl.LOOPBACK), veth.up(inner.index, 65535), veth.host_address(inner.index, _OWN_ADDRESS)]
             )

@@ -29,7 +29,9 @@ class ProxyAgent:
         self._rules: Rules = (Iptables if mode == "iptables" else Nftables)(machine.namespaces, node)
         self._written = machine.folder(node) / "has-service-rules"
         self._installed: tuple[Plan, list[str]] | None = None
-        self._offers = Offers(component, component.trigger(self._sync, kinds.TOPOLOGY))
+        self._offers = Offers(
+            component, component.trigger(self._sync, kinds.TOPOLOGY), entering_by=node.name if mode == "ebpf" else None
+        )
 
     async def _sync(self) -> None:
         lab = self._component.topology()
