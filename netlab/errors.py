@@ -6,6 +6,8 @@ FieldPath = tuple[str | int, ...]
 class NetlabError(Exception):
     """Bad input or a missing prerequisite. The message says what to do."""
 
+    exit_status = 2
+
 
 class NotFound(NetlabError):
     """No such object."""
@@ -13,6 +15,18 @@ class NotFound(NetlabError):
 
 class Conflict(NetlabError):
     """The object exists already, or has changed since it was read."""
+
+
+class Exists(Conflict):
+    """The object exists already."""
+
+
+class Forbidden(NetlabError):
+    """The request is understood, and not allowed."""
+
+
+class Unavailable(NetlabError):
+    """The API server cannot be reached just now."""
 
 
 class Expired(NetlabError):
@@ -26,6 +40,16 @@ class Invalid(NetlabError):
         super().__init__(f"{dotted(path)}: {message}" if path else message)
         self.path = path
         self.message = message
+
+
+class Denied(Invalid):
+    """An admission policy refuses the request."""
+
+    exit_status = 1
+
+    def __init__(self, message: str, code: int = 403, reason: str = "Forbidden") -> None:
+        super().__init__((), message)
+        self.code, self.reason = code, reason  # as the HTTP API gives them
 
 
 def dotted(path: FieldPath) -> str:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from netlab.errors import NetlabError
+from netlab.errors import Denied, NetlabError
 
 Message = dict[str, Any]
 MAX_LINE = 256 << 20
@@ -68,5 +68,5 @@ def replies(connection: socket.socket, request: Message) -> Generator[Message, N
         for line in lines:
             reply: Message = json.loads(line)
             if "error" in reply:
-                raise NetlabError(reply["error"])
+                raise (Denied if reply.get("denied") else NetlabError)(reply["error"])
             yield reply

@@ -1,26 +1,46 @@
-"""The pipeline that every write passes: defaults, checks, allocation, then the store."""
+"""The pipeline that every write passes: defaults, mutation, checks, policy, allocation, then the store."""
 
 import random
 import uuid
 from collections.abc import Iterable
+from functools import cached_property
 from ipaddress import IPv4Address
+from typing import TYPE_CHECKING
 
+from netlab.apiserver import intake
 from netlab.apiserver.allocation import ServiceAllocator
+from netlab.apiserver.recorder import Recorder
 from netlab.apiserver.store import Store
-from netlab.client.interface import Watch
-from netlab.errors import Conflict, Invalid, NetlabError, NotFound, suggestion
-from netlab.objects import core, defaults, kinds, pods, targets, topology, topology_spec, validation
+from netlab.errors import Conflict, Exists, Forbidden, NotFound, suggestion
+from netlab.objects import core, defaults, kinds, pods, shapes, system, topology, topology_spec, validation
 from netlab.objects.core import Key, Obj
 from netlab.objects.findings import Findings
 from netlab.objects.kinds import Kind
+from netlab.objects.review import CONTROLLERS, Requester, Review
+
+if TYPE_CHECKING:
+    from netlab.admission.gate import Gate
 
 _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
-_SERVER_OWNED = ("uid", "creationTimestamp", "deletionTimestamp", "generation", "resourceVersion")
+_SERVER_OWNED = (
+    "uid",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+    "generation",
+    "resourceVersion",
+)
+_FIRST_STATUS = {kinds.POD: {"phase": "Pending"}, kinds.NAMESPACE: {"phase": "Active"}}
+_NEVER_REVIEWED = (kinds.TOPOLOGY, kinds.FAULT, kinds.EXPECTATION, kinds.LEASE, *kinds.MADE_BY_THE_LAB)
 
 
 class Api:
+    """A write with no requester is a controller's."""
+
     def __init__(self, store: Store) -> None:
         self.store = store
+        self.find = store.find
+        self.events = Recorder(store)
         self._services = ServiceAllocator(store)
 
     def topology_object(self) -> Obj | None:
@@ -31,50 +51,55 @@ class Api:
         assert obj, "a lab's first write is its Topology"
         return topology.read(obj)
 
+    def kinds(self) -> list[Kind]:
+        """All that can be stored. A definition of a kind that netlab knows changes nothing."""
+        defined = (kinds.defined_by(obj) for kind in kinds.DEFINING for obj in self.store.objects(kind).values())
+        return list(
+            {(kind.name, kind.group): kind for kind in (*kinds.ALL.values(), *defined, *kinds.ALL.values())}.values()
+        )
+
     def get(self, kind: Kind, key: Key) -> Obj:
         stored = self.store.objects(kind)
         if key not in stored:
             place = f" in namespace {key[0]}" if key[0] else ""
-            near = suggestion(key[1], [name for namespace, name in stored if namespace == key[0]])
+            near = suggestion(key[1], [name for namespace, name in stored if namespace == key[0]][:1000])
             raise NotFound(f"no {kind.name} {key[1]!r}{place}{near}")
         return stored[key]
 
-    def find(self, kind: str, namespace: str | None = None, name: str | None = None) -> list[Obj]:
-        stored = self.store.objects(kinds.ALL[kind])
-        if namespace is not None and name is not None:
-            return [stored[namespace, name]] if (namespace, name) in stored else []
-        return [obj for key, obj in stored.items() if namespace in (None, key[0]) and name in (None, key[1])]
-
-    def create(self, obj: Obj) -> Obj:
+    def create(self, obj: Obj, by: Requester | None = None, *, reviewed: bool = True) -> Obj:
         kind = kinds.of(obj)
         stored = self.store.objects(kind)
-        if "name" not in obj["metadata"]:
+        if not obj["metadata"].get("name"):
             obj = core.with_metadata(obj, name=self._free_name(kind, obj))
         if core.key(obj) in stored:
-            raise Conflict(f"{core.title(obj)} exists already")
+            raise Exists(f"{core.title(obj)} exists already")
         if kind.namespaced and core.is_terminating(self.get(kinds.NAMESPACE, ("", core.namespace(obj)))):
             raise Conflict(f"namespace {core.namespace(obj)} is being deleted")
         if kind is kinds.POD and len(stored) >= validation.MAX_PODS:
-            raise NetlabError(f"a lab holds at most {validation.MAX_PODS:,} pods")
-        obj = core.with_metadata(obj, uid=str(uuid.uuid4()), creationTimestamp=core.now(), generation=1)
-        first_status = {kinds.POD: {"phase": "Pending"}, kinds.NAMESPACE: {"phase": "Active"}}.get(kind)
-        return self.store.put(self._admit(core.with_status(obj, **first_status) if first_status else obj, None))
+            raise Forbidden(f"a lab holds at most {validation.MAX_PODS:,} pods")
+        own = {"uid": str(uuid.uuid4()), "creationTimestamp": core.now(), "generation": 1}
+        obj = self._admit({**obj, "metadata": _unowned(obj) | own}, None, by, reviewed)
+        if kind is kinds.DEFINITION:
+            obj = core.with_status(obj, acceptedNames=obj["spec"]["names"])
+            obj = core.with_condition(core.with_condition(obj, "NamesAccepted", True), "Established", True)
+        return self.store.put(core.with_status(obj, **_FIRST_STATUS[kind]) if kind in _FIRST_STATUS else obj)
 
     def _free_name(self, kind: Kind, obj: Obj) -> str:
-        while True:
-            name: str = obj["metadata"]["generateName"][:58] + "".join(random.choices(_SUFFIX_LETTERS, k=5))
+        while prefix := obj["metadata"].get("generateName"):
+            name: str = prefix[:58] + "".join(random.choices(_SUFFIX_LETTERS, k=5))
             if (core.namespace(obj), name) not in self.store.objects(kind):
                 return name
+        return ""
 
-    def update(self, obj: Obj) -> Obj:
+    def update(self, obj: Obj, by: Requester | None = None) -> Obj:
         old = self._latest(obj)
-        new = core.with_metadata(
-            obj, **{field: old["metadata"][field] for field in _SERVER_OWNED if field in old["metadata"]}
-        )
-        new.pop("status", None)
-        new = self._admit(new | ({"status": old["status"]} if "status" in old else {}), old)
+        own = {field: old["metadata"][field] for field in _SERVER_OWNED if field in old["metadata"]}
+        new = {field: value for field, value in obj.items() if field != "status"} | {"metadata": _unowned(obj) | own}
+        new = self._admit(new | ({"status": old["status"]} if "status" in old else {}), old, by, True)
         if new.get("spec") != old.get("spec"):
             new = core.with_metadata(new, generation=old["metadata"]["generation"] + 1)
+        if new["metadata"].get("deletionGracePeriodSeconds") == 0 and not core.finalizers(new):
+            return self._remove(new)
         return old if new == old else self.store.put(new)
 
     def update_status(self, obj: Obj) -> Obj:
@@ -84,18 +109,44 @@ class Api:
             new = core.with_metadata(new, annotations=core.annotations(obj))
         return old if new == old else self.store.put(new)
 
-    def delete(self, obj: Obj, *, now: bool = False) -> Obj:
+    def bind(self, pod: Obj, node: str) -> Obj:
+        old = self._latest(pod)
+        if pods.node(old):
+            raise Conflict(f"pod {core.name(old)} is already assigned to node {pods.node(old)!r}")
+        bound = core.with_condition(core.with_spec(old, nodeName=node), "PodScheduled", True)
+        bound["status"].pop("nominatedNodeName", None)
+        return self.store.put(bound)
+
+    def delete(self, obj: Obj, by: Requester | None = None, *, grace: int | None = None, finalizer: str = "") -> Obj:
+        """A running pod or a namespace stays, marked, until whoever clears it away deletes it with no grace."""
         kind = kinds.of(obj)
         old = self.get(kind, core.key(obj))
         if obj["metadata"].get("uid", core.uid(old)) != core.uid(old):
             raise Conflict(f"{core.title(obj)} has been replaced")
         if kinds.is_permanent(obj):
-            raise NetlabError(f"{core.title(obj)} lasts as long as the lab")
-        if now or not (kind is kinds.NAMESPACE or (kind is kinds.POD and pods.node(old))):
-            return self.store.remove(old)
-        return (
-            old if core.is_terminating(old) else self.store.put(core.with_metadata(old, deletionTimestamp=core.now()))
-        )
+            raise Forbidden(f"{core.title(obj)} lasts as long as the lab")
+        if by and self._is_reviewed(old, by):
+            self._gate.validate(Review("DELETE", kind, None, old, by))
+        if by and kind is kinds.NODE and (lab := self.topology_object()):
+            self.update(topology_spec.without_node(lab, core.name(old)))
+        if kind is kinds.POD and pods.node(old):
+            grace = max(pods.grace_period(old), 1) if grace is None else grace
+        else:
+            grace = int(kind is kinds.NAMESPACE and (grace != 0 or by is not None))
+        grace = min(grace, old["metadata"].get("deletionGracePeriodSeconds", grace))
+        finalizers = list(dict.fromkeys(filter(None, (*core.finalizers(old), finalizer))))
+        if not grace and not finalizers:
+            return self._remove(old)
+        new = _marked(old, grace, finalizers)
+        return old if new == old else self.store.put(new)
+
+    def _remove(self, obj: Obj) -> Obj:
+        kind = kinds.of(obj)
+        with self.store.transaction():
+            inside = self.find(kinds.EVENT.id, core.name(obj)) if kind is kinds.NAMESPACE else []
+            for one in self.find(kinds.defined_by(obj).id) if kind in kinds.DEFINING else inside:
+                self.store.remove(one)
+            return self.store.remove(obj)
 
     def add_named_nodes(self, names: Iterable[str]) -> None:
         old = self.topology_object()
@@ -104,14 +155,8 @@ class Api:
 
     def note_resolved(self, name: str, addresses: list[str]) -> None:
         """Addresses add up: a client may still be using those of an earlier answer."""
-        name = name.lower().removesuffix(".")
-        outside = {
-            one
-            for one in addresses
-            if not any(
-                IPv4Address(one) in own for own in (self.topology().pod_network, self.topology().service_network)
-            )
-        }
+        name, own = name.lower().removesuffix("."), (self.topology().pod_network, self.topology().service_network)
+        outside = {one for one in addresses if not any(IPv4Address(one) in network for network in own)}
         if old := self.store.objects(kinds.RESOLVED_NAME).get(("", name)):
             self.update(core.with_spec(old, addresses=sorted(outside.union(old["spec"]["addresses"]))))
         elif outside:
@@ -119,66 +164,59 @@ class Api:
 
     def _latest(self, obj: Obj) -> Obj:
         old = self.get(kinds.of(obj), core.key(obj))
-        if obj["metadata"].get("resourceVersion") not in (None, old["metadata"]["resourceVersion"]):
-            raise Conflict(f"{core.title(obj)} has changed since it was read")
+        if obj["metadata"].get("resourceVersion") not in (None, "", old["metadata"]["resourceVersion"]):
+            raise Conflict(
+                "the object has been modified; please apply your changes to the latest version and try again"
+            )
         return old
 
-    def _admit(self, obj: Obj, old: Obj | None) -> Obj:
+    @cached_property
+    def _gate(self) -> "Gate":
+        from netlab.admission.gate import Gate  # most labs have no admission policy
+
+        return Gate(self)
+
+    def _is_reviewed(self, obj: Obj, by: Requester | None) -> bool:
+        kind = kinds.of(obj)
+        if kind not in kinds.ADMISSION and not any(map(self.store.objects, kinds.ADMISSION)):
+            return False
+        return kind not in _NEVER_REVIEWED and (by is not None or not system.is_ours(obj))
+
+    def _admit(self, obj: Obj, old: Obj | None, by: Requester | None, reviewed: bool) -> Obj:
+        kind, findings = kinds.of(obj), Findings()
+        reviewed, by = reviewed and self._is_reviewed(obj, by), by or Requester(CONTROLLERS)
         obj = defaults.apply(obj)
-        findings = Findings()
-        validation.check(obj, findings)
+        if kind is kinds.POD:
+            obj = intake.complete_pod(obj, old, self.store, by.warnings)
+        review = Review("UPDATE" if old else "CREATE", kind, obj, old, by)
+        if reviewed and (mutated := self._gate.mutate(review)) != obj:
+            obj = shapes.conform(kind, mutated, findings)
+            obj = obj if findings.errors else defaults.apply(obj)
+        if not findings.errors:
+            validation.check(obj, findings)
         if findings.errors:
             raise findings.errors[0]
-        kind = kinds.of(obj)
         if old:
-            _check_immutable(kind, old, obj)
+            intake.check_unchanged(kind, old, obj)
+        if reviewed:
+            self._gate.validate(review._replace(obj=obj))
         if kind is kinds.SERVICE:
             return self._services.complete(obj, old, self.topology().service_network)
-        if kind is kinds.FAULT and "unready" in obj["spec"]:
-            namespace, owner, name = targets.pods_meant(obj["spec"]["target"]) or ("", "", "")
-            if (namespace, name) not in self.store.objects(kinds.ALL[owner]):
-                raise Invalid(("spec", "target"), f"the lab has no {owner} {namespace}/{name}")
-        elif kind is kinds.FAULT and (target := obj["spec"]["target"]) not in (known := self.topology().namespaces):
-            raise Invalid(("spec", "target"), f"the lab has no {target}{suggestion(target, list(known))}")
-        if kind is kinds.TOPOLOGY:
-            return topology_spec.allocate(obj, old, [])
-        return obj
+        if kind is kinds.FAULT:
+            intake.check_fault(obj["spec"], self.store, self.topology())
+        return topology_spec.allocate(obj, old, []) if kind is kinds.TOPOLOGY else obj
 
 
-def _check_immutable(kind: Kind, old: Obj, new: Obj) -> None:
-    if kind is kinds.POD:
-        fields = ["hostNetwork", *(["nodeName"] if pods.node(old) else [])]
-    else:
-        fields = ["selector"] if kind in kinds.WORKLOADS else []
-    for field in fields:
-        if (old["spec"].get(field) or None) != (new["spec"].get(field) or None):
-            raise Invalid(("spec", field), f"cannot change; delete the {kind.name} first")
+def _unowned(obj: Obj) -> Obj:
+    return {field: value for field, value in obj["metadata"].items() if field not in _SERVER_OWNED}
 
 
-class LocalClient:
-    """The Client for components in the same process."""
-
-    def __init__(self, api: Api) -> None:
-        self._api = api
-
-    async def get(self, kind: Kind, key: Key) -> Obj:
-        return self._api.get(kind, key)
-
-    async def list(self, kind: Kind, node: str | None = None) -> tuple[list[Obj], int]:
-        objects = self._api.store.objects(kind).values()
-        return [obj for obj in objects if node is None or pods.node(obj) == node], self._api.store.revision
-
-    async def watch(self, kind: Kind, since: int, node: str | None = None) -> Watch:
-        return self._api.store.watch(kind, since, node)
-
-    async def create(self, obj: Obj) -> Obj:
-        return self._api.create(obj)
-
-    async def update(self, obj: Obj) -> Obj:
-        return self._api.update(obj)
-
-    async def update_status(self, obj: Obj) -> Obj:
-        return self._api.update_status(obj)
-
-    async def delete(self, obj: Obj, *, now: bool = False) -> Obj:
-        return self._api.delete(obj, now=now)
+def _marked(obj: Obj, grace: int, finalizers: list[str]) -> Obj:
+    since = obj["metadata"].get("deletionTimestamp") or core.now()
+    obj = core.with_metadata(obj, deletionTimestamp=since, deletionGracePeriodSeconds=grace)
+    if kinds.of(obj) is kinds.NAMESPACE:
+        obj = core.with_status(obj, phase="Terminating")
+    elif kinds.of(obj) is kinds.POD and not grace:  # only finalizers keep it, and its address is another's to take
+        notes = {key: text for key, text in core.annotations(obj).items() if key != pods.ENDPOINT}
+        obj = core.with_metadata(obj, annotations=notes) | {"status": {"phase": "Succeeded"}}
+    return core.with_metadata(obj, finalizers=finalizers) if finalizers else obj

@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 from netlab.apiserver import allocation
 from netlab.apiserver.api import Api
 from netlab.errors import Conflict, Invalid, NetlabError
-from netlab.objects import core, kinds, pods, system, validation
+from netlab.objects import core, kinds, pods, roles, system, validation
 from netlab.objects.core import Obj
+from netlab.objects.review import Requester
 
 HOSTNAME_LABEL = "kubernetes.io/hostname"
+_KEPT_ANNOTATIONS = (pods.UNREADY, core.REVISION)
 
 
 class Rejected(NetlabError):
@@ -22,17 +24,14 @@ class Rejected(NetlabError):
 
 @dataclass
 class Applied:
-    outcomes: list[str] = field(default_factory=list)  # for each object: created, configured or unchanged
+    outcomes: list[str] = field(default_factory=list)  # for each object: created, configured, unchanged or skipped
     warnings: list[str] = field(default_factory=list)
 
 
 def apply(api: Api, objects: list[Obj]) -> Applied:
     result = Applied(outcomes=[""] * len(objects))
-    order = list(kinds.ALL)
     # Services that ask for an address or a port come before those that take any.
-    ordered = sorted(
-        enumerate(objects), key=lambda pair: (order.index(pair[1]["kind"]), not _asks_for_numbers(pair[1]))
-    )
+    ordered = sorted(enumerate(objects), key=lambda pair: (kinds.rank(pair[1]), not _asks_for_numbers(pair[1])))
     named = list(filter(None, map(_named_node, objects)))
     first = not api.topology_object()
     with api.store.transaction():
@@ -50,9 +49,9 @@ def apply(api: Api, objects: list[Obj]) -> Applied:
                 raise Rejected(position, Invalid((), str(conflict))) from None
         for name in kinds.BUILT_IN_NAMESPACES:
             _ensure_namespace(api, name)
-        for obj in system.dns_objects(api.topology()) if first else ():
+        for obj in [*system.dns_objects(api.topology()), *roles.built_in()] if first else ():
             if core.key(obj) not in api.store.objects(kinds.of(obj)):
-                api.create(obj)
+                api.create(obj, reviewed=False)
         check_pod_count(api)
     if api.topology().policy == "none" and any(kinds.of(obj) in kinds.POLICIES for obj in objects):
         result.warnings.append("policies are stored but not enforced: the Topology says `policy: none`")
@@ -87,11 +86,18 @@ def _named_node(obj: Obj) -> str:
 
 def _ensure_namespace(api: Api, name: str) -> None:
     if ("", name) not in api.store.objects(kinds.NAMESPACE):
-        api.create(kinds.NAMESPACE.new(name))
+        api.create(kinds.NAMESPACE.new(name), reviewed=False)
 
 
 def _apply_one(api: Api, obj: Obj, warnings: list[str]) -> str:
     kind = kinds.of(obj)
+    if kind.custom:
+        defined = next((one for one in api.kinds() if one.id == kind.id), None)
+        if not defined and kinds.is_constraint(kind):
+            raise Invalid(("kind",), f"no ConstraintTemplate defines {kind.name}")
+        if not defined:
+            return "skipped"
+        kind, obj = defined, defined.adopt(obj)
     if kind.namespaced:
         _ensure_namespace(api, core.namespace(obj))
     if kind is kinds.TOPOLOGY and (running := api.topology_object()):
@@ -107,28 +113,28 @@ def _apply_one(api: Api, obj: Obj, warnings: list[str]) -> str:
     if old and kind is kinds.DEPLOYMENT and system.is_ours(old) and not system.is_ours(obj):
         api.delete(old)  # for the user's own kube-dns, whose selector will differ
         old = None
-    if not old:
-        api.create(obj)
-        return "created"
-    return "unchanged" if api.update(_keeping_what_others_set(obj, old)) is old else "configured"
+    by = Requester()
+    new = api.update(_keeping_what_others_set(obj, old), by) if old else api.create(obj, by)
+    warnings += (f"{core.title(obj)}: {text}" for text in by.warnings)
+    return "unchanged" if new is old else "configured" if old else "created"
 
 
 def _linked(api: Api, obj: Obj, reference: Obj) -> Obj:
-    kind = kinds.ALL[reference["kind"]]
-    owner = api.store.objects(kind).get((core.namespace(obj), reference["name"]))
-    if not owner:
-        raise Invalid(("metadata", "ownerReferences"), f"a {kind.name} cannot own a {obj['kind']}")
-    return {**reference, "apiVersion": kind.api_version, "uid": core.uid(owner)}
+    owners = api.find(reference["kind"], core.namespace(obj), reference["name"])
+    if not owners:
+        raise Invalid(("metadata", "ownerReferences"), f"a {reference['kind']} cannot own a {obj['kind']}")
+    return {**reference, "apiVersion": owners[0]["apiVersion"], "uid": core.uid(owners[0])}
 
 
 def _keeping_what_others_set(obj: Obj, old: Obj) -> Obj:
     kind = kinds.of(obj)
-    if "ownerReferences" in old["metadata"] and "ownerReferences" not in obj["metadata"]:
-        obj = core.with_metadata(obj, ownerReferences=old["metadata"]["ownerReferences"])
+    for name in ("ownerReferences", "finalizers"):
+        if name in old["metadata"] and name not in obj["metadata"]:
+            obj = core.with_metadata(obj, **{name: old["metadata"][name]})
+    if kept := {key: text for key, text in core.annotations(old).items() if key in _KEPT_ANNOTATIONS}:
+        obj = core.with_annotations(obj, kept)
     if kind in kinds.SCALABLE and "replicas" not in obj.get("spec", {}):
         return core.with_spec(obj, replicas=old["spec"]["replicas"])
     if kind is kinds.POD and pods.node(old):
         obj = core.with_spec(obj, nodeName=obj.get("spec", {}).get("nodeName") or pods.node(old))
-        if kept := {key: text for key, text in core.annotations(old).items() if key in (pods.ENDPOINT, pods.UNREADY)}:
-            obj = core.with_annotations(obj, kept)
     return obj

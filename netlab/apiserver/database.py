@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from netlab.errors import NetlabError
-from netlab.objects import core
+from netlab.objects import core, kinds
 from netlab.objects.core import Obj
 
 FORMAT = 1
@@ -53,7 +53,7 @@ class Database:
         try:
             with self._sql:
                 for obj, deleted in changes:
-                    row = (obj["kind"], *core.key(obj))
+                    row = (kinds.of(obj).id, *core.key(obj))
                     if deleted:
                         self._sql.execute("DELETE FROM objects WHERE (kind, namespace, name) = (?, ?, ?)", row)
                     else:

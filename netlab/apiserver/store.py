@@ -18,14 +18,13 @@ _BACKLOG = 100_000  # a watcher this far behind must list again
 
 
 class _Step(NamedTuple):
-    kind: Kind
-    old: Obj | None
+    kind: str
     change: Change
 
 
 class StoreWatch:
-    def __init__(self, peers: set["StoreWatch"]) -> None:
-        self._peers = peers
+    def __init__(self, peers: set["StoreWatch"], backlog: int) -> None:
+        self._peers, self._backlog = peers, backlog
         self._changes: list[Change] = []
         self._arrived = asyncio.Event()
         peers.add(self)
@@ -35,14 +34,14 @@ class StoreWatch:
         return bool(self._changes)
 
     def send(self, change: Change) -> None:
-        if len(self._changes) <= _BACKLOG:
+        if len(self._changes) <= self._backlog:
             self._changes.append(change)
         self._arrived.set()
 
     async def next(self) -> list[Change]:
         await self._arrived.wait()
         self._arrived.clear()
-        if len(self._changes) > _BACKLOG:
+        if len(self._changes) > self._backlog:
             raise Expired("the watcher fell too far behind")
         changes, self._changes = self._changes, []
         return changes
@@ -54,16 +53,23 @@ class StoreWatch:
 class Store:
     def __init__(self, database: Database, history: int = HISTORY) -> None:
         self._database = database
-        self._objects: dict[Kind, dict[Key, Obj]] = defaultdict(dict)
-        self._watches: dict[tuple[Kind, str | None], set[StoreWatch]] = defaultdict(set)
+        self._objects: dict[str, dict[Key, Obj]] = defaultdict(dict)
+        self._watches: dict[tuple[str, str | None], set[StoreWatch]] = defaultdict(set)
         self._history: deque[_Step] = deque(maxlen=history)
         self._open: list[_Step] | None = None
         self.revision = database.revision()
         for obj in database.everything():
-            self._objects[kinds.of(obj)][core.key(obj)] = obj
+            self._objects[kinds.of(obj).id][core.key(obj)] = obj
 
     def objects(self, kind: Kind) -> Mapping[Key, Obj]:
-        return self._objects[kind]
+        return self._objects[kind.id]
+
+    def find(self, kind: str, namespace: str | None = None, name: str | None = None) -> list[Obj]:
+        """`kind` is a Kind's id."""
+        stored = self._objects.get(kind, {})
+        if namespace is not None and name is not None:
+            return [stored[namespace, name]] if (namespace, name) in stored else []
+        return [obj for key, obj in stored.items() if namespace in (None, key[0]) and name in (None, key[1])]
 
     def put(self, obj: Obj) -> Obj:
         return self._record(obj, deleted=False)
@@ -75,51 +81,52 @@ class Store:
         with self.transaction() as steps:
             self.revision += 1
             obj = core.with_metadata(obj, resourceVersion=str(self.revision))
-            kind, key = kinds.of(obj), core.key(obj)
-            steps.append(_Step(kind, self._objects[kind].get(key), Change(obj, deleted)))
+            kind, key = kinds.of(obj).id, core.key(obj)
+            steps.append(_Step(kind, Change(obj, deleted, self._objects[kind].get(key))))
             self._set(kind, key, None if deleted else obj)
         return obj
 
-    def _set(self, kind: Kind, key: Key, obj: Obj | None) -> None:
+    def _set(self, kind: str, key: Key, obj: Obj | None) -> None:
         if obj:
             self._objects[kind][key] = obj
         else:
             del self._objects[kind][key]
 
     @contextmanager
-    def transaction(self) -> Iterator[list[_Step]]:
-        """The writes inside happen together or not at all. Never await inside."""
+    def transaction(self, *, dry_run: bool = False) -> Iterator[list[_Step]]:
+        """The writes inside happen together or not at all; with `dry_run`, not at all. Never await inside."""
         if self._open is not None:
             yield self._open
             return
         steps = self._open = []
-        before = self.revision
+        before, saved = self.revision, False
         try:
             yield steps
-            self._database.write((step.change for step in steps), self.revision)
-        except BaseException:
-            for kind, old, change in reversed(steps):
-                self._set(kind, core.key(change.obj), old)
-            self.revision = before
-            raise
+            if steps and not dry_run:
+                self._database.write((step.change[:2] for step in steps), self.revision)
+                saved = True
         finally:
             self._open = None
+            if not saved:
+                for kind, change in reversed(steps):
+                    self._set(kind, core.key(change.obj), change.old)
+                self.revision, steps = before, []
         self._history += steps
         for step in steps:
             for node in _audiences(step):
                 for watch in self._watches.get((step.kind, node), ()):
                     watch.send(step.change)
 
-    def watch(self, kind: Kind, since: int, node: str | None = None) -> StoreWatch:
+    def watch(self, kind: Kind, since: int, node: str | None = None, backlog: int = _BACKLOG) -> StoreWatch:
         missed = self.revision - since
-        if missed > len(self._history):
-            raise Expired(f"version {since} is too old; list again")
-        watch = StoreWatch(self._watches[kind, node])
+        if not 0 <= missed <= len(self._history):
+            raise Expired(f"too old resource version: {since} ({self.revision - len(self._history)})")
+        watch = StoreWatch(self._watches[kind.id, node], backlog)
         for step in self._history if missed else ():
-            if step.kind is kind and version(step.change.obj) > since and node in _audiences(step):
+            if step.kind == kind.id and version(step.change.obj) > since and node in _audiences(step):
                 watch.send(step.change)
         return watch
 
 
 def _audiences(step: _Step) -> tuple[str | None, ...]:
-    return (None, pods.node(step.change.obj)) if step.kind is kinds.POD else (None,)
+    return (None, pods.node(step.change.obj)) if step.kind == kinds.POD.name else (None,)

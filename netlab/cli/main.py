@@ -69,4 +69,4 @@ def run() -> None:
     except (NetlabError, OSError) as error:
         for line in str(error).splitlines():
             click.echo(f"{click.style('error:', fg='red', bold=True)} {line}", err=True)
-        sys.exit(2)
+        sys.exit(error.exit_status if isinstance(error, NetlabError) else 2)

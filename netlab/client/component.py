@@ -3,12 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
 from typing import Any
 
 from netlab.client.informer import Informer
-from netlab.client.interface import Client
+from netlab.client.interface import Client, Notice
 from netlab.client.queue import K, WorkQueue
-from netlab.errors import Conflict, NetlabError, NotFound
+from netlab.errors import Conflict, NotFound
 from netlab.objects import core, kinds, topology
 from netlab.objects.core import Obj
 from netlab.objects.kinds import Kind
@@ -19,15 +20,43 @@ _log = logging.getLogger(__name__)
 class Component:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._informers: dict[Kind, Informer] = {}
+        self._informers: dict[str, Informer] = {}
         self._queues: list[WorkQueue[Any]] = []
         self._tasks: set[asyncio.Task[None]] = set()
         self._awaited: set[asyncio.Task[None]] = set()
+        self._group: asyncio.TaskGroup | None = None
+        self._watching: dict[str, asyncio.Task[None]] = {}
+        self.connected = True
 
     def informer(self, kind: Kind, node: str | None = None) -> Informer:
-        if kind not in self._informers:
-            self._informers[kind] = Informer(self._client, kind, node)
-        return self._informers[kind]
+        if kind.id not in self._informers:
+            self._informers[kind.id] = Informer(self._client, kind, node)
+            self._watch()
+        return self._informers[kind.id]
+
+    def on_each_defined(self, handler: Callable[[Kind], object], *defining: Kind) -> None:
+        """Call the handler once for each kind that objects of these kinds define, now or later."""
+        seen: set[str] = set()
+
+        def defined(_: Obj | None, definition: Obj | None) -> None:
+            if definition and (kind := kinds.defined_by(definition)).id not in seen:
+                seen.add(kind.id)
+                handler(kind)
+
+        for kind in defining:
+            self.informer(kind).on_change(defined)
+
+    def connect(self, connected: bool) -> None:
+        """Cut off, it hears nothing and its writes are lost. On its return it lists everything again."""
+        self.connected = connected
+        while not connected and self._watching:
+            self._watching.popitem()[1].cancel()
+        self._watch()
+
+    def _watch(self) -> None:
+        for name in self._informers if self._group and self.connected else ():
+            if self._group and name not in self._watching:
+                self._watching[name] = self._group.create_task(self._informers[name].run())
 
     def queue(self, reconcile: Callable[[K], Awaitable[None]]) -> WorkQueue[K]:
         self._queues.append(WorkQueue(reconcile))
@@ -54,44 +83,55 @@ class Component:
         for group in (self._tasks, *[self._awaited] * holds_barrier):
             group.add(task)
             task.add_done_callback(group.discard)
-        task.add_done_callback(_log_crash)
+        task.add_done_callback(log_crash)
         return task
 
     def find(self, kind: str, namespace: str | None = None, name: str | None = None) -> list[Obj]:
         """Needs an informer for the kind."""
-        found = self._informers[kinds.ALL[kind]].all()
+        if namespace is not None and name is not None:
+            return list(filter(None, [self._informers[kind].get((namespace, name))]))
+        found = self._informers[kind].all()
         return [obj for obj in found if namespace in (None, core.namespace(obj)) and name in (None, core.name(obj))]
 
     def topology(self) -> topology.Topology:
         """Needs an informer for the kind."""
-        return topology.read(next(iter(self._informers[kinds.TOPOLOGY].all())))
+        return topology.read(next(iter(self._informers[kinds.TOPOLOGY.name].all())))
+
+    def event(self, about: Obj, source: str, reason: str, message: str, *, warning: bool = False) -> None:
+        if self.connected:
+            self._client.record(Notice(about, source, reason, message, warning))
 
     # A write that loses a race returns None. The change that won will bring the reconciler back.
 
     async def create(self, obj: Obj) -> Obj | None:
-        return await self._write(self._client.create(obj))
+        return await self._write(self._client.create, obj)
 
     async def update(self, old: Obj, new: Obj) -> Obj | None:
-        return old if new == old else await self._write(self._client.update(new))
+        return old if new == old else await self._write(self._client.update, new)
 
     async def update_status(self, old: Obj, new: Obj) -> Obj | None:
-        return old if new == old else await self._write(self._client.update_status(new))
+        return old if new == old else await self._write(self._client.update_status, new)
 
-    async def delete(self, obj: Obj, *, now: bool = False) -> None:
-        await self._write(self._client.delete(obj, now=now))
+    async def bind(self, pod: Obj, node: str) -> Obj | None:
+        return await self._write(partial(self._client.bind, node=node), pod)
 
-    async def _write(self, request: Awaitable[Obj]) -> Obj | None:
+    async def delete(self, obj: Obj, *, now: bool = False) -> Obj | None:
+        return await self._write(partial(self._client.delete, now=now), obj)
+
+    async def _write(self, request: Callable[[Obj], Awaitable[Obj]], obj: Obj) -> Obj | None:
+        if not self.connected:
+            return None
         try:
-            written = await request
+            written = await request(obj)
         except (Conflict, NotFound):
             return None
-        if informer := self._informers.get(kinds.of(written)):
+        if informer := self._informers.get(kinds.of(written).id):
             informer.expect(written)
         return written
 
     @property
     def idle(self) -> bool:
-        return self._current and not self._awaited and all(queue.idle for queue in self._queues)
+        return not self.connected or (self._current and not self._awaited and all(one.idle for one in self._queues))
 
     @property
     def failures(self) -> list[str]:
@@ -103,65 +143,20 @@ class Component:
 
     async def _catch_up(self) -> None:
         while not self._current:
-            for informer in self._informers.values():
+            for informer in list(self._informers.values()):
                 await informer.catch_up()
 
     async def run(self) -> None:
         try:
-            async with asyncio.TaskGroup() as tasks:
-                for informer in self._informers.values():
-                    tasks.create_task(informer.run())
+            async with asyncio.TaskGroup() as self._group:
+                self._watch()
                 for queue in self._queues:
-                    tasks.create_task(queue.run(self._catch_up))
+                    self._group.create_task(queue.run(self._catch_up))
         finally:
             for task in self._tasks:
                 task.cancel()
 
 
-class Manager:
-    def __init__(self, client: Client) -> None:
-        self._client = client
-        self._running: dict[str, tuple[Component, asyncio.Task[None]]] = {}
-
-    def names(self) -> list[str]:
-        return list(self._running)
-
-    def start(self, name: str, *reconcilers: Callable[[Component], object]) -> None:
-        component = Component(self._client)
-        for reconciler in reconcilers:
-            reconciler(component)
-        task = asyncio.create_task(component.run(), name=name)
-        task.add_done_callback(_log_crash)
-        self._running[name] = component, task
-
-    async def stop(self, name: str) -> None:
-        _, task = self._running.pop(name)
-        task.cancel()
-        await asyncio.wait([task])
-
-    async def settle(self, timeout: float, among: tuple[str, ...] = ("",)) -> None:
-        """The barrier: return once every component has seen every write and has nothing left to do.
-
-        `among` narrows it to the components whose names start in one of these ways.
-        """
-        deadline = asyncio.get_running_loop().time() + timeout
-        while busy := [
-            name
-            for name, (one, task) in self._running.items()
-            if name.startswith(among) and not (one.idle or task.done())
-        ]:
-            if asyncio.get_running_loop().time() > deadline:
-                raise NetlabError(f"timed out after {timeout:g} s, with work left for: {', '.join(busy)}")
-            await asyncio.sleep(0.002)
-
-    def failures(self) -> list[str]:
-        found = []
-        for name, (component, task) in self._running.items():
-            texts = ["stopped by an internal error"] if task.done() else dict.fromkeys(component.failures)
-            found += [f"{name}: {text}" for text in texts]
-        return found
-
-
-def _log_crash(task: asyncio.Task[None]) -> None:
+def log_crash(task: asyncio.Task[None]) -> None:
     if not task.cancelled() and task.exception():
         _log.error("%s stopped", task.get_name(), exc_info=task.exception())

@@ -3,14 +3,15 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, ValuesView
-from contextlib import closing, suppress
+from contextlib import closing
 
 from netlab.client.interface import Client, Watch, version
-from netlab.errors import Expired
+from netlab.errors import Expired, Unavailable
 from netlab.objects import core
 from netlab.objects.core import Key, Obj
 from netlab.objects.kinds import Kind
 
+_RETRY_SECONDS = 0.5
 Handler = Callable[[Obj | None, Obj | None], object]  # the object before, and after
 
 
@@ -58,6 +59,13 @@ class Informer:
     def on_change(self, handler: Handler) -> None:
         self._handlers.append(handler)
 
+    def on_spec_change(self, handler: Callable[[], object]) -> None:
+        """Not for a change of status alone."""
+        fields = ("spec", "data")
+        self.on_change(
+            lambda old, new: None if old and new and all(old.get(one) == new.get(one) for one in fields) else handler()
+        )
+
     def on_either(self, handler: Callable[[Obj], None]) -> None:
         """Call the handler with the old object and with the new one, as far as they exist."""
 
@@ -71,6 +79,8 @@ class Informer:
         if terms not in self._indexes:
             self._indexes[terms] = Index(terms)
             self._handlers.insert(0, self._indexes[terms].change)
+            for obj in self.all():
+                self._indexes[terms].change(None, obj)
         return self._indexes[terms]
 
     def expect(self, written: Obj) -> None:
@@ -88,9 +98,15 @@ class Informer:
 
     async def run(self) -> None:
         while True:
-            self._watch = None
-            with suppress(Expired):
+            try:
                 await self._list_and_watch()
+            except Expired:
+                pass
+            except Unavailable:
+                self._watch = None
+                await asyncio.sleep(_RETRY_SECONDS)
+            finally:
+                self._watch = None
 
     async def _list_and_watch(self) -> None:
         objects, self._seen = await self._client.list(self._kind, self._node)
@@ -102,7 +118,7 @@ class Informer:
         with closing(await self._client.watch(self._kind, self._seen, self._node)) as self._watch:
             while True:
                 self._progress.set()
-                for obj, deleted in await self._watch.next():
+                for obj, deleted, _ in await self._watch.next():
                     self._change(core.key(obj), None if deleted else obj)
                     self._seen = version(obj)
 

@@ -2,13 +2,14 @@
 
 from typing import NamedTuple, Protocol
 
-from netlab.objects.core import Key, Obj
+from netlab.objects.core import Obj
 from netlab.objects.kinds import Kind
 
 
 class Change(NamedTuple):
     obj: Obj
     deleted: bool = False
+    old: Obj | None = None  # if the source knows it
 
 
 class Watch(Protocol):
@@ -22,10 +23,18 @@ class Watch(Protocol):
     def close(self) -> None: ...
 
 
-class Client(Protocol):
-    """`node` narrows pods to those bound to one node. Writes raise NotFound, Conflict or Invalid."""
+class Notice(NamedTuple):
+    """What an Event is made from."""
 
-    async def get(self, kind: Kind, key: Key) -> Obj: ...
+    about: Obj
+    source: str
+    reason: str
+    message: str
+    warning: bool = False
+
+
+class Client(Protocol):
+    """`node` narrows pods to those bound to one node. Writes raise NotFound, Conflict, Invalid or Unavailable."""
 
     async def list(self, kind: Kind, node: str | None = None) -> tuple[list[Obj], int]:
         """The objects, and the version to watch from."""
@@ -40,8 +49,13 @@ class Client(Protocol):
     async def update_status(self, obj: Obj) -> Obj:
         """The status and annotations."""
 
+    async def bind(self, pod: Obj, node: str) -> Obj: ...
+
     async def delete(self, obj: Obj, *, now: bool = False) -> Obj:
-        """A running pod or a namespace is only marked as terminating, unless `now`."""
+        """A running pod or a namespace is only marked as terminating, unless `now`. So is what has finalizers."""
+
+    def record(self, notice: Notice) -> None:
+        """Soon, and in order. It may be lost."""
 
 
 def version(obj: Obj) -> int:

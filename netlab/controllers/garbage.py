@@ -6,7 +6,7 @@ from netlab.objects import core, kinds, pods
 from netlab.objects.core import Key, Obj
 from netlab.objects.kinds import Kind
 
-_NAMESPACED = [kind for kind in kinds.ALL.values() if kind.namespaced]
+_NAMESPACED = [kind for kind in kinds.ALL.values() if kind.namespaced and kind is not kinds.EVENT]
 
 
 class Orphans:

@@ -3,10 +3,12 @@
 import asyncio
 from functools import partial
 
-from netlab.apiserver.api import Api, LocalClient
+from netlab.apiserver.api import Api
 from netlab.apiserver.database import Database
+from netlab.apiserver.local import LocalClient
 from netlab.apiserver.store import Store
-from netlab.client.component import Component, Manager
+from netlab.client.component import Component
+from netlab.client.manager import Manager
 from netlab.controllers.manager import CONTROLLERS
 from netlab.controllers.scheduler import Scheduler
 from netlab.datapath.agent import PolicyAgent

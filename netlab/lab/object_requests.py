@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from netlab.apiserver import apply as applying
-from netlab.errors import Invalid, NetlabError, NotFound
+from netlab.errors import Denied, Invalid, NetlabError, NotFound
 from netlab.fabric import damage
 from netlab.lab import report
 from netlab.lab.caller import Caller, Operation
@@ -41,9 +41,9 @@ async def apply(cluster: Cluster, caller: Caller, objects: list[Obj], timeout: f
         await _check_delays(cluster, objects)
         applied = applying.apply(cluster.api, objects)
     except applying.Rejected as refusal:
-        return {
-            "rejected": {"position": refusal.position, "path": refusal.problem.path, "message": refusal.problem.message}
-        }
+        problem = refusal.problem
+        details = {"path": problem.path, "message": problem.message, "denied": isinstance(problem, Denied)}
+        return {"rejected": {"position": refusal.position, **details}}
     cluster.start()
     settled = await wait(cluster, caller, timeout)
     return settled | {"outcomes": applied.outcomes, "warnings": applied.warnings + settled["warnings"]}

@@ -7,11 +7,13 @@ import asyncio
 import itertools
 from collections import defaultdict
 
-from netlab.apiserver.api import Api, LocalClient
+from netlab.apiserver.api import Api
 from netlab.apiserver.apply import Rejected, apply
 from netlab.apiserver.database import Database
+from netlab.apiserver.local import LocalClient
 from netlab.apiserver.store import Store
-from netlab.client.component import Component, Manager
+from netlab.client.component import Component
+from netlab.client.manager import Manager
 from netlab.controllers.manager import CONTROLLERS
 from netlab.controllers.scheduler import Scheduler
 from netlab.errors import NetlabError

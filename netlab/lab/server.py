@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from netlab import wire
-from netlab.errors import NetlabError
+from netlab.errors import Denied, NetlabError
 from netlab.lab import object_requests, traffic_requests
 from netlab.lab.caller import Caller
 from netlab.lab.cluster import Cluster
@@ -60,7 +60,7 @@ class Server:
                 raise NetlabError("this lab was started by an older netlab; take it down and bring it up again")
             reply = {"answer": await operation(self._cluster, caller, **request)}
         except (NetlabError, OSError) as error:
-            reply = {"error": str(error)}
+            reply = {"error": str(error), "denied": isinstance(error, Denied)}
         except Exception as error:
             _log.exception("a request failed")
             reply = {"error": f"internal error: {error!r}"}

@@ -15,7 +15,7 @@ from typing import Any
 import netlab
 from netlab import wire
 from netlab.datapath import loader
-from netlab.errors import Invalid, NetlabError
+from netlab.errors import Denied, Invalid, NetlabError
 from netlab.kernel import cgroup, libc
 from netlab.lab import state, teardown
 from netlab.lab.state import LabFolder
@@ -36,8 +36,10 @@ def apply(lab: LabFolder, manifests: Manifests, timeout: float, progress: Progre
             progress(reply["progress"])
     answer: dict[str, Any] = reply["answer"]
     if rejected := answer.get("rejected"):
-        problem = Invalid(tuple(rejected["path"]), rejected["message"])
-        raise NetlabError(manifests.documents[rejected["position"]].describe(problem))
+        message = rejected["message"]
+        problem = Denied(message) if rejected["denied"] else Invalid(tuple(rejected["path"]), message)
+        text = manifests.documents[rejected["position"]].describe(problem)
+        raise Denied(text) if rejected["denied"] else NetlabError(text)
     return answer
 
 

@@ -5,12 +5,14 @@ place: the `with_` functions return changed copies.
 """
 
 import time
+from datetime import datetime
 from typing import Any
 
 Obj = dict[str, Any]
 Key = tuple[str, str]  # namespace ("" if it has none) and name
 
 OWNER = "netlab.local/owner"  # KIND/NAME of an owner that the manifests did not include
+REVISION = "deployment.kubernetes.io/revision"
 
 
 def name(obj: Obj) -> str:
@@ -55,6 +57,15 @@ def is_terminating(obj: Obj) -> bool:
     return "deletionTimestamp" in obj["metadata"]
 
 
+def finalizers(obj: Obj) -> list[str]:
+    value: list[str] = obj["metadata"].get("finalizers", [])
+    return value
+
+
+def owner_uids(obj: Obj) -> list[str]:
+    return [reference["uid"] for reference in obj["metadata"].get("ownerReferences", ())]
+
+
 def controller(obj: Obj) -> Obj | None:
     return next((ref for ref in obj["metadata"].get("ownerReferences", ()) if ref.get("controller")), None)
 
@@ -66,6 +77,10 @@ def reference(owner: Obj) -> Obj:
 
 def now() -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+
+
+def seconds_since(timestamp: str) -> float:
+    return time.time() - datetime.fromisoformat(timestamp).timestamp()
 
 
 def status(obj: Obj) -> Obj:
@@ -97,7 +112,7 @@ def with_status(obj: Obj, **fields: Any) -> Obj:
     return {**obj, "status": {**status(obj), **fields}}
 
 
-def with_condition(obj: Obj, kind: str, value: bool, reason: str = "", message: str = "") -> Obj:
+def with_condition(obj: Obj, kind: str, value: bool | str, reason: str = "", message: str = "") -> Obj:
     old = condition(obj, kind)
     since = old["lastTransitionTime"] if old.get("status") == str(value) else now()
     new = {"type": kind, "status": str(value), "lastTransitionTime": since, "reason": reason, "message": message}

@@ -7,14 +7,14 @@ _SERVER_SET = (
     "creationTimestamp",
     "deletionGracePeriodSeconds",
     "deletionTimestamp",
-    "finalizers",
     "generation",
     "managedFields",
     "resourceVersion",
     "selfLink",
     "uid",
 )
-_SERVER_ANNOTATIONS = ("kubectl.kubernetes.io/last-applied-configuration", pods.ENDPOINT)
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_SERVER_ANNOTATIONS = (LAST_APPLIED, pods.ENDPOINT, pods.MIRROR, pods.STATIC)
 MANAGED_BY = "endpointslice.kubernetes.io/managed-by"
 SLICE_CONTROLLER = "endpointslice-controller.k8s.io"
 _MADE_BY_CONTROLLERS = (SLICE_CONTROLLER, "endpointslicemirroring-controller.k8s.io")
@@ -22,7 +22,9 @@ _MADE_BY_CONTROLLERS = (SLICE_CONTROLLER, "endpointslicemirroring-controller.k8s
 
 def strip(obj: Obj) -> Obj:
     """Without what a server set. `obj` has not been checked yet, beyond having metadata."""
-    metadata = {field: value for field, value in obj["metadata"].items() if field not in _SERVER_SET}
+    # A dump's finalizers wait for controllers that the lab does not have.
+    dropped = (*_SERVER_SET, "finalizers") if "uid" in obj["metadata"] else _SERVER_SET
+    metadata = {field: value for field, value in obj["metadata"].items() if field not in dropped}
     if isinstance(notes := metadata.get("annotations"), dict):
         metadata["annotations"] = {key: text for key, text in notes.items() if key not in _SERVER_ANNOTATIONS}
     return {field: value for field, value in obj.items() if field != "status"} | {"metadata": metadata}

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from netlab.objects import core, pods, targets
 from netlab.objects.core import Obj
 from netlab.objects.findings import Findings
+from netlab.objects.topology import Topology
 
+COMPONENT = "component/"
 SPEC = {
     "target": str,
     "mtu": int,
@@ -48,10 +50,12 @@ def check(spec: Obj, findings: Findings) -> None:
             findings.error(("spec", "target"), "must be a pod or a workload, such as shop/deploy/web, with unready")
         if spec.keys() - {"target", "unready"}:
             findings.error(("spec", "unready"), "is for pods, and the other fields are for links; make two Faults")
+    elif spec.get("target", "").startswith(COMPONENT):
+        if spec.keys() - {"target", "down"}:
+            findings.error(("spec", "target"), "is a component, for which there is only down")
     elif not on_a_link:
-        findings.error(
-            ("spec", "target"), "must be node/NAME, host/NAME or router/core; for pods there is only unready"
-        )
+        advice = "for pods there is only unready"
+        findings.error(("spec", "target"), f"must be node/NAME, host/NAME, router/core or component/NAME; {advice}")
     if not spec.keys() - {"target"}:
         findings.error(("spec",), f"breaks nothing; give one of {', '.join(list(SPEC)[1:])}")
     findings.within(("spec", "mtu"), spec.get("mtu"), 68, 65535)
@@ -102,6 +106,17 @@ def combine(specs: Iterable[Obj]) -> Damage:
             sorted({(spec["block"]["protocol"], spec["block"].get("port", 0)) for spec in specs if "block" in spec})
         ),
     )
+
+
+def components(lab: Topology) -> list[str]:
+    """As targets."""
+    names = ["apiserver", "scheduler", "controller-manager", "gatekeeper", *(f"kubelet-{node}" for node in lab.nodes)]
+    return [COMPONENT + name for name in names]
+
+
+def outages(faults: Iterable[Obj]) -> dict[str, str]:
+    """The targets that are down, each with the name of a Fault that keeps it so."""
+    return {fault["spec"]["target"]: core.name(fault) for fault in faults if fault["spec"].get("down")}
 
 
 def makes_unready(spec: Obj, pod: Obj) -> bool:

@@ -16,7 +16,7 @@ class Findings:
     def warn(self, path: FieldPath, message: str) -> None:
         self.warnings.append(Invalid(path, message))
 
-    def within(self, path: FieldPath, value: int | None, low: int, high: int) -> None:
+    def within(self, path: FieldPath, value: float | None, low: float, high: float) -> None:
         if value is not None and not low <= value <= high:
             self.error(path, f"must be from {low} to {high}, not {value}")
 

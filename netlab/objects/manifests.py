@@ -7,37 +7,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from netlab.errors import FieldPath, Invalid, NetlabError
-from netlab.objects import (
-    cilium_spec,
-    core,
-    defaults,
-    dumps,
-    expectations,
-    faults,
-    gateway_spec,
-    kinds,
-    origin,
-    pods,
-    schema,
-    sources,
-    support,
-    topology_spec,
-    validation,
-    yamlfile,
-)
+from netlab.errors import Denied, FieldPath, Invalid, NetlabError
+from netlab.objects import core, defaults, dumps, kinds, origin, pods, shapes, sources, support, validation, yamlfile
 from netlab.objects.core import Obj
 from netlab.objects.findings import Findings
 
 _MOST_ERRORS_SHOWN = 20
-_OWN_SPECS: dict[kinds.Kind, Any] = {
-    kinds.TOPOLOGY: topology_spec.SPEC,
-    kinds.FAULT: faults.SPEC,
-    kinds.EXPECTATION: expectations.SPEC,
-}
-_DATA = {"data": schema.Map(str), "stringData": schema.Map(str)}
-_STRICT = (*kinds.POLICIES, *_OWN_SPECS)
-_SPECS = _OWN_SPECS | gateway_spec.SPECS
 
 
 @dataclass(frozen=True)
@@ -59,7 +34,8 @@ class Document:
         except (AttributeError, KeyError, TypeError):
             subject = ""
         text = f"{self.file}:{self.line(problem.path)}: {subject}{problem}"
-        return text if text.isprintable() else repr(text)[1:-1]
+        lines = text.split("\n") if isinstance(problem, Denied) else [text]  # a line for each violation
+        return "\n".join(line if line.isprintable() else repr(line)[1:-1] for line in lines)
 
 
 @dataclass
@@ -108,7 +84,7 @@ def parse(
         if findings.errors or document.obj is None:
             continue
         kind = kinds.of(document.obj)
-        key = (kind.name, "", "") if kind is kinds.TOPOLOGY else (kind.name, *core.key(document.obj))
+        key = (kind.name, "", "") if kind is kinds.TOPOLOGY else (kind.id, *core.key(document.obj))
         if earlier := by_name.get(key):
             note = f"replaces the one at {earlier.file}:{earlier.line()}"
             result.warnings.append(document.describe(Invalid((), note)))
@@ -118,9 +94,8 @@ def parse(
         raise NetlabError("\n".join(errors[:_MOST_ERRORS_SHOWN] + ([f"and {more} more"] if more > 0 else [])))
     for texts in alike.values():
         result.warnings += texts if len(texts) <= 3 else [f"{texts[0]} (and {len(texts) - 1} more like it)"]
-    order = list(kinds.ALL)
     present = set(by_name)
-    for document in sorted(by_name.values(), key=lambda one: order.index(one.obj["kind"])):
+    for document in sorted(by_name.values(), key=lambda one: kinds.rank(one.obj)):
         result.documents.append(replace(document, obj=dumps.settle_owners(document.obj, present)))
     return result
 
@@ -178,7 +153,8 @@ def _checked(document: Document, namespace: str | None, findings: Findings, with
     kind = support.classify(obj["apiVersion"], obj["kind"])
     if kind is None or kind.inert:
         without_effect[obj["kind"]] += 1
-    if kind is None:
+    named = isinstance(obj.get("metadata"), dict) and "name" in obj["metadata"]
+    if kind is None or (kind.custom and kind.inert and not named):  # such as the settings of some tool
         return replace(document, obj=None)
 
     if kind is kinds.POD and isinstance(obj.get("status"), dict) and pods.has_finished(obj):
@@ -188,9 +164,7 @@ def _checked(document: Document, namespace: str | None, findings: Findings, with
     if not isinstance(metadata, dict):
         raise Invalid(("metadata",), "must be a mapping")
     obj = dumps.strip({**obj, "apiVersion": kind.api_version, "metadata": metadata})
-    if kind.group == kinds.CILIUM_POLICY.group:
-        cilium_spec.refuse_what_is_left_out(obj)
-    obj = schema.conform(obj, _schema(kind, obj), findings, strict=kind in _STRICT)
+    obj = shapes.conform(kind, obj, findings)
     if findings.errors:
         return document
     _name(obj["metadata"], kind, document, namespace)
@@ -200,15 +174,6 @@ def _checked(document: Document, namespace: str | None, findings: Findings, with
         obj.get("spec", {}).pop("selector", None)
     validation.check(defaults.apply(obj), findings)
     return replace(document, obj=origin.record(obj, document.file, document.line) if kind in kinds.POLICIES else obj)
-
-
-def _schema(kind: kinds.Kind, obj: Obj) -> Any:
-    if kind.model:
-        return schema.Model(kind.model, kind.name)
-    if kind in kinds.POLICIES:
-        return cilium_spec.SCHEMA
-    common = {"apiVersion": str, "kind": str, "metadata": schema.METADATA}
-    return common | {"spec": _SPECS[kind]} if kind in _SPECS else dict.fromkeys(obj, object) | common | _DATA
 
 
 def _name(metadata: Obj, kind: kinds.Kind, document: Document, namespace: str | None) -> None:

@@ -11,13 +11,13 @@ _SUBDOMAIN = re.compile(r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?")
 _LABEL = re.compile(r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
 
 
-def check_name(path: FieldPath, name: str, findings: Findings) -> None:
+def check_name(path: FieldPath, name: str, findings: Findings, *, plain: bool = True) -> None:
     """Refuse what would break a target or a line of output. Only warn of what else Kubernetes refuses."""
     if not name:
         findings.error(path, "is required")
     elif len(name) > 253 or not name.isprintable() or " " in name or "/" in name:
         findings.error(path, f"{name[:60]!r} must be at most 253 printable characters, with no space or slash")
-    elif not _SUBDOMAIN.fullmatch(name):
+    elif plain and not _SUBDOMAIN.fullmatch(name):
         findings.warn(path, f"Kubernetes would refuse {name!r}: names are lower-case letters, digits, '-' and '.'")
 
 

@@ -11,6 +11,8 @@ ENDPOINT = "netlab.local/endpoint"
 POLICY_IN_FORCE = "netlab.local/PolicyInForce"
 LISTENING = "netlab.local/Listening"
 UNREADY = "netlab.local/unready"  # an annotation, set by `netlab unready`
+# A pod from a node's folder has both annotations, with the digest of its manifest.
+STATIC, MIRROR = "kubernetes.io/config.hash", "kubernetes.io/config.mirror"
 HOST_IMAGE = "netlab/host"
 
 

@@ -18,6 +18,12 @@ _POLICY_GROUPS = (
 _PLUGIN_GROUPS = ("antrea.io", "cilium.io", "k8s.aws", "ovn.org", "projectcalico.org")
 _OTHER_NETWORKING = ("IngressClass", "IPAddress", "ServiceCIDR")
 _POLICY_WORDS = ("policy", "firewall")
+_MATTERING = {
+    name: kind
+    for name, kind in kinds.ALL.items()
+    if not kind.inert and kind not in (*kinds.ADMISSION, kinds.PRIORITY_CLASS)
+}
+_GROUPS_THAT_MATTER = {kind.group for kind in _MATTERING.values()}
 
 
 class Unenforced(Invalid):
@@ -29,27 +35,20 @@ def _within(group: str, families: tuple[str, ...]) -> bool:
 
 
 def classify(api_version: str, name: str) -> kinds.Kind | None:
-    """The kind to store an object as, or None to skip it."""
+    """The kind to store an object as, or None to skip it. A custom one is stored only where it is defined."""
     group = api_version.rpartition("/")[0].lower()
     known = kinds.ALL.get(name)
-    if known and api_version in (
-        known.api_version,
-        *[f"{known.api_version}beta1"] * (known.api_version == kinds.GATEWAY_API),
-    ):
-        return None if known in kinds.MADE_BY_THE_LAB else known
-    if (
-        "." not in group
-        or "netlab" in group
-        or name in ("Expectation", "Fault")
-        or group in {kind.group for kind in kinds.ALL.values()}
-    ):
+    if known and api_version in known.api_versions:
+        return None if known in (*kinds.MADE_BY_THE_LAB, kinds.EVENT) else known
+    if group == kinds.CONSTRAINTS_GROUP:
+        return kinds.custom(name, api_version)
+    if "." not in group or "netlab" in group or name in ("Expectation", "Fault") or group in _GROUPS_THAT_MATTER:
         # A slip in a kind that matters must not pass for a kind that does not.
-        if known:
-            raise Invalid(("apiVersion",), f"a {name} has apiVersion {known.api_version}, not {api_version}")
-        spellings = {text.lower(): kind for text, kind in kinds.ALL.items()}
-        if near := difflib.get_close_matches(
-            name.lower(), spellings, n=1, cutoff=0.9 if group == "cilium.io" else 0.85
-        ):
+        if name in _MATTERING:
+            raise Invalid(("apiVersion",), f"a {name} has apiVersion {_MATTERING[name].api_version}, not {api_version}")
+        spellings = {text.lower(): kind for text, kind in _MATTERING.items()}
+        cutoff = 0.9 if group == "cilium.io" else 0.85
+        if not known and (near := difflib.get_close_matches(name.lower(), spellings, n=1, cutoff=cutoff)):
             raise Invalid(("kind",), f"there is no kind {name!r}; did you mean {spellings[near[0]].name!r}?")
         if "netlab" in group or (group == kinds.NETWORK_POLICY.group and name not in _OTHER_NETWORKING):
             raise Invalid(("kind",), f"{api_version} has no kind {name!r}{suggestion(name, list(kinds.ALL))}")
@@ -62,4 +61,4 @@ def classify(api_version: str, name: str) -> kinds.Kind | None:
         or (_within(group, _PLUGIN_GROUPS) and any(word in lower for word in _POLICY_WORDS))
     ):
         raise Unenforced(("kind",), f"netlab does not enforce {name} ({api_version})")
-    return None
+    return kinds.custom(name, api_version) if "." in group and not (known and known.group == group) else None

@@ -134,6 +134,8 @@ class Topology:
     service_network: IPv4Network
     load_balancer_network: IPv4Network
     pod_mtu: int
+    time_scale: float
+    gatekeeper_failure_policy: str
     segments: tuple[Segment, ...]
     nodes: dict[str, Node]
     hosts: dict[str, Host]
@@ -221,6 +223,8 @@ def _read(obj: Obj) -> Topology:
         service_network=IPv4Network(spec["serviceCIDR"]),
         load_balancer_network=IPv4Network(spec["loadBalancerCIDR"]),
         pod_mtu=spec.get("podMTU") or min(mtus) - overhead(spec["backend"]),
+        time_scale=spec["timeScale"],
+        gatekeeper_failure_policy=spec["admission"].get("failurePolicy", "Ignore"),
         segments=tuple(segments.values()),
         nodes=nodes,
         hosts=hosts,

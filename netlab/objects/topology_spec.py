@@ -14,7 +14,7 @@ from netlab.objects.schema import QUANTITY, CountOr, Map
 
 MAX_NODES = MAX_HOSTS = 250
 MAX_SEGMENTS = 64
-CHANGEABLE = ("nodes", "hosts", "podMTU")
+CHANGEABLE = ("nodes", "hosts", "podMTU", "timeScale", "admission")
 
 _TAINT = {"key": str, "value": str, "effect": str}
 _NODE = {"name": str, "segment": str, "cpu": QUANTITY, "memory": QUANTITY, "labels": Map(str), "taints": [_TAINT]}
@@ -28,6 +28,8 @@ SPEC = {
     "serviceCIDR": str,
     "loadBalancerCIDR": str,
     "podMTU": int,
+    "timeScale": (int, float),
+    "admission": {"failurePolicy": str},
     "segments": [{"name": str, "cidr": str, "mtu": int}],
     "nodes": CountOr([_NODE]),
     "hosts": [{"name": str, "address": str, "ports": [int], "dnsNames": [str]}],
@@ -38,6 +40,8 @@ _DEFAULTS = {
     "policy": "enforce",
     "services": "ebpf",
     "controlPlane": "builtin",
+    "timeScale": 1,
+    "admission": {},
     "podCIDR": "10.244.0.0/16",
     "serviceCIDR": "10.96.0.0/12",
     "loadBalancerCIDR": "192.0.2.0/24",
@@ -84,6 +88,8 @@ def check(spec: Obj, findings: Findings) -> None:
     findings.one_of(("spec", "services"), spec["services"], "ebpf", "nftables", "iptables")
     findings.one_of(("spec", "controlPlane"), spec["controlPlane"], "builtin")
     findings.within(("spec", "podMTU"), spec.get("podMTU"), 68, 65535)
+    findings.within(("spec", "timeScale"), spec["timeScale"], 0.005, 100)
+    findings.one_of(("spec", "admission", "failurePolicy"), spec["admission"].get("failurePolicy"), "Ignore", "Fail")
     for field in ("segments", "nodes", "hosts"):
         seen = set()
         for at, item in enumerate(spec[field]):
@@ -176,6 +182,13 @@ def allocate(topology: Obj, old: Obj | None, named: list[str]) -> Obj:
         for host in spec["hosts"]
     }
     return {**topology, "status": {**before, "nodes": nodes, "hosts": hosts}}
+
+
+def without_node(topology: Obj, name: str) -> Obj:
+    listed = {node["name"]: node for node in complete(topology.get("spec", {}))["nodes"]}
+    return core.with_spec(
+        topology, nodes=[listed.get(one, {"name": one}) for one in core.status(topology)["nodes"] if one != name]
+    )
 
 
 def _allocate_nodes(spec: Obj, wanted: dict[str, str], before: dict[str, Obj]) -> dict[str, Obj]:

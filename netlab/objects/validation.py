@@ -4,8 +4,10 @@ from ipaddress import IPv4Address, ip_address, ip_network
 
 from netlab.errors import FieldPath
 from netlab.objects import (
+    admission_spec,
     cilium_spec,
     core,
+    definitions,
     expectations,
     faults,
     gateway_spec,
@@ -25,7 +27,7 @@ _PROTOCOLS = ("TCP", "UDP", "SCTP")
 
 def check(obj: Obj, findings: Findings) -> None:
     kind = kinds.of(obj)
-    check_name(("metadata", "name"), core.name(obj), findings)
+    check_name(("metadata", "name"), core.name(obj), findings, plain=kind.api_version != kinds.RBAC_API)
     if kind.namespaced:
         check_name(("metadata", "namespace"), core.namespace(obj), findings)
     check_labels(("metadata", "labels"), core.labels(obj), findings)
@@ -52,6 +54,10 @@ def check(obj: Obj, findings: Findings) -> None:
         faults.check(spec, findings)
     elif kind is kinds.EXPECTATION:
         expectations.check(spec, findings)
+    elif kind is kinds.DEFINITION:
+        definitions.check(obj, findings)
+    elif kind in kinds.ADMISSION or kinds.is_constraint(kind):
+        admission_spec.check(obj, findings)
     elif kind is kinds.CRON_JOB:
         findings.warn((), "stored, but not scheduled: it makes no pods")
 

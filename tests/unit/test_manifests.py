@@ -51,8 +51,11 @@ def refusal(text):
     ],
 )
 def test_a_file_as_users_save_it_equals_a_clean_one(saved):
+    def apart_from_lines(loaded):
+        return [core.with_annotations(obj, {"netlab.local/origin": ""}) for obj in loaded.objects]
+
     loaded = parse(saved)
-    assert (loaded.objects, loaded.warnings) == (parse(POLICY).objects, [])
+    assert (apart_from_lines(loaded), loaded.warnings) == (apart_from_lines(parse(POLICY)), [])
 
 
 def test_items_of_a_typed_list_need_no_kind():
@@ -156,7 +159,7 @@ def test_kinds_without_effect_are_counted_and_unenforced_ones_may_be_ignored():
         manifest(*others, build.obj("security.istio.io/v1", "AuthorizationPolicy", "a")), ignore_unsupported=True
     )
     assert loaded.without_effect == {"ConfigMap": 1, "Role": 1}
-    assert [obj["kind"] for obj in loaded.objects] == ["ConfigMap"]
+    assert [obj["kind"] for obj in loaded.objects] == ["ConfigMap", "Role"]
     assert "does not enforce AuthorizationPolicy" in loaded.warnings[0]
 
 

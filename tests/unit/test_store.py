@@ -4,11 +4,12 @@ import sqlite3
 import pytest
 from kit import build
 
-from netlab.apiserver.api import Api, LocalClient
+from netlab.apiserver.api import Api
 from netlab.apiserver.apply import Rejected, apply
 from netlab.apiserver.database import Database
+from netlab.apiserver.local import LocalClient
 from netlab.apiserver.store import Store
-from netlab.client.component import Manager
+from netlab.client.manager import Manager
 from netlab.errors import Conflict, Expired, NetlabError
 from netlab.objects import core, kinds
 

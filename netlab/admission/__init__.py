@@ -1,0 +1,1 @@
+"""Admission policies: Gatekeeper's and Kubernetes' own, in CEL."""

@@ -1,0 +1,37 @@
+"""The Client for components in the API server's own process."""
+
+from netlab.apiserver.api import Api
+from netlab.client.interface import Notice, Watch
+from netlab.objects import pods
+from netlab.objects.core import Obj
+from netlab.objects.kinds import Kind
+
+
+class LocalClient:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+
+    async def list(self, kind: Kind, node: str | None = None) -> tuple[list[Obj], int]:
+        objects = self._api.store.objects(kind).values()
+        return [obj for obj in objects if node is None or pods.node(obj) == node], self._api.store.revision
+
+    async def watch(self, kind: Kind, since: int, node: str | None = None) -> Watch:
+        return self._api.store.watch(kind, since, node)
+
+    async def create(self, obj: Obj) -> Obj:
+        return self._api.create(obj)
+
+    async def update(self, obj: Obj) -> Obj:
+        return self._api.update(obj)
+
+    async def update_status(self, obj: Obj) -> Obj:
+        return self._api.update_status(obj)
+
+    async def bind(self, pod: Obj, node: str) -> Obj:
+        return self._api.bind(pod, node)
+
+    async def delete(self, obj: Obj, *, now: bool = False) -> Obj:
+        return self._api.delete(obj, grace=0 if now else None)
+
+    def record(self, notice: Notice) -> None:
+        self._api.events.record(notice)

@@ -1,0 +1,55 @@
+"""Storing Events. They are saved in batches and checked by nobody, since every pod brings several."""
+
+import asyncio
+import itertools
+import logging
+import uuid
+from collections import deque
+
+from netlab.apiserver.store import Store
+from netlab.client.interface import Notice
+from netlab.errors import NetlabError
+from netlab.objects import core, events, kinds
+from netlab.objects.core import Key
+
+KEPT = 2000
+_BATCH_SECONDS = 0.05
+_log = logging.getLogger(__name__)
+
+
+class Recorder:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._waiting: deque[Notice] = deque(maxlen=KEPT)
+        self._warnings: dict[tuple[str, str], Key] = {}
+
+    def record(self, notice: Notice) -> None:
+        if not self._waiting:
+            asyncio.get_running_loop().call_later(_BATCH_SECONDS, self.flush)
+        self._waiting.append(notice)
+
+    def flush(self) -> None:
+        stored = self._store.objects(kinds.EVENT)
+        try:
+            with self._store.transaction():
+                while self._waiting:
+                    self._save(self._waiting.popleft())
+                for old in list(itertools.islice(stored.values(), max(0, len(stored) - KEPT))):
+                    self._store.remove(old)
+        except NetlabError as error:
+            _log.error("Events were lost: %s", error)
+        if len(self._warnings) > KEPT:
+            self._warnings.clear()
+
+    def _save(self, notice: Notice) -> None:
+        event = events.new(*notice)
+        if ("", core.namespace(event)) not in self._store.objects(kinds.NAMESPACE):
+            return
+        if notice.warning:  # these repeat, and are counted
+            alike = notice.about["metadata"].get("uid", ""), notice.message
+            if old := self._store.objects(kinds.EVENT).get(self._warnings.get(alike, ("", ""))):
+                self._store.put(old | {"count": old.get("count", 1) + 1, "lastTimestamp": event["lastTimestamp"]})
+                return
+            self._warnings[alike] = core.key(event)
+        event["metadata"] |= {"uid": str(uuid.uuid4()), "creationTimestamp": event["firstTimestamp"]}
+        self._store.put(event)

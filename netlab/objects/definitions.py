@@ -1,0 +1,30 @@
+"""CustomResourceDefinitions, as far as a kind is made from them. Their schemas are stored and not applied."""
+
+import re
+
+from netlab.objects import core, schema
+from netlab.objects.core import Obj
+from netlab.objects.findings import Findings
+
+_NAMES = {"kind": str, "plural": str, "shortNames": [str]}
+_SPEC = {"group": str, "scope": str, "names": _NAMES, "versions": [{"name": str}]}
+
+
+def check(obj: Obj, findings: Findings) -> None:
+    types = Findings()
+    spec = schema.conform({"spec": obj.get("spec") or {}}, {"spec": _SPEC}, types, strict=False)["spec"]
+    findings.errors += types.errors
+    if types.errors:
+        return
+    names, group = spec.get("names", {}), spec.get("group", "")
+    findings.one_of(("spec", "scope"), spec.get("scope", ""), "Namespaced", "Cluster")
+    if not re.fullmatch(r"[a-z0-9-]+(\.[a-z0-9-]+)+", group):
+        findings.error(("spec", "group"), "must be a domain with at least one dot")
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9-]*", names.get("kind", "")):
+        findings.error(("spec", "names", "kind"), "must be a word of letters and digits")
+    if not spec.get("versions") or not all(
+        re.fullmatch(r"[a-z][-a-z0-9]*", one.get("name", "")) for one in spec["versions"]
+    ):
+        findings.error(("spec", "versions"), "needs at least one, each with a name such as v1")
+    if "plural" not in names or core.name(obj) != f"{names['plural']}.{group}":
+        findings.error(("metadata", "name"), 'must be spec.names.plural+"."+spec.group')
