@@ -8,6 +8,7 @@ import pytest
 pytest.register_assert_rewrite("kit")
 
 from kit.driver import Driver  # noqa: E402
+from kit.kubectl import Kubectl  # noqa: E402
 
 from netlab.lab import state, teardown  # noqa: E402
 
@@ -35,6 +36,19 @@ def fresh(machine):
     """A lab that is not up yet."""
     with Driver() as lab:
         yield lab
+
+
+@pytest.fixture(scope="session")
+def kubernetes():
+    """The real kubectl and control plane, which scripts/setup --dev puts beside netlab."""
+    if not all(map(shutil.which, ("kubectl", "kube-apiserver", "etcd"))):
+        _lacking("needs kubectl, kube-apiserver and etcd on the PATH")
+
+
+@pytest.fixture
+def kubectl(kubernetes, fresh):
+    """For the `fresh` lab, once it is up."""
+    return Kubectl(fresh)
 
 
 @pytest.fixture(scope="session")

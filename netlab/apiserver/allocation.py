@@ -93,6 +93,8 @@ class ServiceAllocator:
         for at, port in enumerate(service["spec"]["ports"]):
             path = ("spec", "ports", at, "nodePort")
             number = port.get("nodePort")
+            if number and not exposed and number == had.get(port.get("name")):  # left by a change of type
+                port, number = {field: value for field, value in port.items() if field != "nodePort"}, None
             if number and not exposed:
                 raise Invalid(path, "needs type NodePort or LoadBalancer")
             if number and number not in NODE_PORTS:

@@ -17,6 +17,7 @@ from netlab.objects.core import Key, Obj
 from netlab.objects.findings import Findings
 from netlab.objects.kinds import Kind
 from netlab.objects.review import CONTROLLERS, Requester, Review
+from netlab.objects.workload_spec import MAX_PODS
 
 if TYPE_CHECKING:
     from netlab.admission.gate import Gate
@@ -75,8 +76,8 @@ class Api:
             raise Exists(f"{core.title(obj)} exists already")
         if kind.namespaced and core.is_terminating(self.get(kinds.NAMESPACE, ("", core.namespace(obj)))):
             raise Conflict(f"namespace {core.namespace(obj)} is being deleted")
-        if kind is kinds.POD and len(stored) >= validation.MAX_PODS:
-            raise Forbidden(f"a lab holds at most {validation.MAX_PODS:,} pods")
+        if kind is kinds.POD and len(stored) >= MAX_PODS:
+            raise Forbidden(f"a lab holds at most {MAX_PODS:,} pods")
         own = {"uid": str(uuid.uuid4()), "creationTimestamp": core.now(), "generation": 1}
         obj = self._admit({**obj, "metadata": _unowned(obj) | own}, None, by, reviewed)
         if kind is kinds.DEFINITION:

@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 from netlab.apiserver import allocation
 from netlab.apiserver.api import Api
 from netlab.errors import Conflict, Invalid, NetlabError
-from netlab.objects import core, kinds, pods, roles, system, validation
+from netlab.objects import core, kinds, pods, roles, system
 from netlab.objects.core import Obj
 from netlab.objects.review import Requester
+from netlab.objects.workload_spec import MAX_PODS
 
 HOSTNAME_LABEL = "kubernetes.io/hostname"
+UNENFORCED = "policies are stored but not enforced: the Topology says `policy: none`"
 _KEPT_ANNOTATIONS = (pods.UNREADY, core.REVISION)
 
 
@@ -54,7 +56,7 @@ def apply(api: Api, objects: list[Obj]) -> Applied:
                 api.create(obj, reviewed=False)
         check_pod_count(api)
     if api.topology().policy == "none" and any(kinds.of(obj) in kinds.POLICIES for obj in objects):
-        result.warnings.append("policies are stored but not enforced: the Topology says `policy: none`")
+        result.warnings.append(UNENFORCED)
     return result
 
 
@@ -65,8 +67,8 @@ def check_pod_count(api: Api) -> None:
         for obj in api.store.objects(kind).values()
         if not core.controller(obj)
     )
-    if wanted > validation.MAX_PODS:
-        raise NetlabError(f"that would be {wanted:,} pods; a lab holds at most {validation.MAX_PODS:,}")
+    if wanted > MAX_PODS:
+        raise NetlabError(f"that would be {wanted:,} pods; a lab holds at most {MAX_PODS:,}")
 
 
 def _asks_for_numbers(obj: Obj) -> bool:

@@ -1,6 +1,7 @@
 """The store's copy on disk."""
 
 import json
+import os
 import sqlite3
 from collections.abc import Iterable
 from pathlib import Path
@@ -61,6 +62,13 @@ class Database:
                 self._sql.execute("UPDATE revision SET number = ?", (revision,))
         except sqlite3.Error as error:
             raise NetlabError(f"cannot save the lab's state: {error}") from None
+
+    def copy_to(self, path: Path) -> None:
+        """As one file, whole at some moment, while the daemon goes on writing."""
+        try:
+            self._sql.execute("VACUUM INTO ?", (os.fspath(path),))
+        except sqlite3.Error as error:
+            raise NetlabError(f"cannot write {path}: {error}") from None
 
     def close(self) -> None:
         self._sql.close()

@@ -46,7 +46,7 @@ def apply_command(
     with common.progress() as show:
         answer = startup.apply(common.selected_lab(), manifests, timeout, show)
     outcomes = zip(manifests.objects, answer["outcomes"], strict=True)
-    report([(obj["kind"], *core.key(obj), outcome) for obj, outcome in outcomes], answer, output)
+    report([(kinds.of(obj).id, *core.key(obj), done) for obj, done in outcomes if done != "skipped"], answer, output)
 
 
 @click.command("delete")
@@ -78,12 +78,12 @@ def delete_command(
         from netlab.objects import manifests
 
         objects = manifests.load(files + words, namespace, ignore_unsupported=True).objects
-    for kind, within, names in [] if files else naming.parse(words, namespace or "default"):
+    for kind, within, names in [] if files else naming.parse(lab, words, namespace or "default"):
         if names:
             objects += [kind.new(name, within if kind.namespaced else "") for name in names]
         elif selector or everything:
             objects += lab.call(
-                "get", kind=kind.name, namespace=None if all_namespaces else within, selector=selector or ""
+                "get", kind=kind.id, namespace=None if all_namespaces else within, selector=selector or ""
             )
         else:
             raise NetlabError(f"say which {kind.plural}: by name, with -l, or with --all")
@@ -103,7 +103,7 @@ def delete_command(
 def scale_command(words: tuple[str, ...], replicas: int, namespace: str, timeout: float, output: str | None) -> None:
     """Set the number of a workload's pods."""
     objects = []
-    for kind, within, names in naming.parse(words, namespace):
+    for kind, within, names in naming.parse(common.selected_lab(), words, namespace):
         if kind not in kinds.SCALABLE:
             raise NetlabError(f"a {kind.name} has no replicas; a {', a '.join(one.name for one in kinds.SCALABLE)} has")
         if not names:

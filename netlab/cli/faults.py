@@ -34,13 +34,13 @@ def _block(_: click.Context, __: click.Parameter, text: str | None) -> dict[str,
 @click.option("--delay", metavar="TIME", help="Delay packets each way, such as 20ms.")
 @click.option("--jitter", metavar="TIME", help="Vary the delay by this much.")
 @click.option("--rate", metavar="RATE", help="Limit each way to this, such as 100Mbit.")
-@click.option("--down", is_flag=True, default=None, help="Unplug the link.")
+@click.option("--down", is_flag=True, default=None, help="Unplug the link, or stop the component.")
 @click.option("--unready", is_flag=True, default=None, help="For a pod or a workload: take it out of its Services.")
 @common.timeout_option
 @common.output_option()
 @common.lab_option
 def add(name: str, target: str, timeout: float, output: str | None, **fields: Any) -> None:
-    """Put a fault on node/NAME, host/NAME or router/core; or, with --unready, on pods."""
+    """Put a fault on node/NAME, host/NAME, router/core or component/NAME; or, with --unready, on pods."""
     spec = {"target": target, **{field: value for field, value in fields.items() if value is not None}}
     answer = common.selected_lab().call("apply", objects=[kinds.FAULT.new(name, spec=spec)], timeout=timeout)
     if rejected := answer.get("rejected"):

@@ -13,7 +13,9 @@ from netlab.errors import NetlabError, suggestion
 _MODULES = {
     "lifecycle": ("up", "down", "ls", "status", "doctor", "topologies"),
     "changes": ("apply", "delete", "scale", "wait"),
-    "listing": ("get",),
+    "listing": ("get", "describe"),
+    "snapshots": ("snapshot",),
+    "access": ("kubeconfig",),
     "execute": ("exec",),
     "pods": ("logs", "unready", "ready"),
     "traffic": ("ping", "iperf"),

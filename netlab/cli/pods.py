@@ -1,6 +1,7 @@
 """logs, ready and unready."""
 
 import sys
+import time
 
 import click
 
@@ -18,14 +19,16 @@ from netlab.cli import changes, common
 def logs_command(target: str, container: str | None, follow: bool, previous: bool, tail: int, namespace: str) -> None:
     """Print the output of an `image: netlab/host` container."""
     from netlab.lab import logs
+    from netlab.lab.inside import Door
 
-    log = logs.find(common.selected_lab(), target, namespace, container, previous=previous)
+    log = logs.find(Door(common.selected_lab()), target, namespace, container, previous=previous)
     if not log:
         click.echo("this container is a stand-in, which prints nothing; `netlab observe` shows its traffic", err=True)
         return
     for data in log.read(tail, follow=follow):
         sys.stdout.buffer.write(data)
         sys.stdout.flush()
+        time.sleep(0 if data or not follow else logs.POLL_SECONDS)
 
 
 def _readiness_command(name: str, summary: str) -> click.Command:

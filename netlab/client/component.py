@@ -109,6 +109,10 @@ class Component:
     async def update(self, old: Obj, new: Obj) -> Obj | None:
         return old if new == old else await self._write(self._client.update, new)
 
+    async def put(self, obj: Obj) -> Obj | None:
+        """Replace it, whatever is there, or else create it."""
+        return await self._write(self._client.update, obj) or await self.create(obj)
+
     async def update_status(self, old: Obj, new: Obj) -> Obj | None:
         return old if new == old else await self._write(self._client.update_status, new)
 

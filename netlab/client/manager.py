@@ -15,8 +15,8 @@ class Manager:
         self._client = client
         self._running: dict[str, tuple[Component, asyncio.Task[None]]] = {}
 
-    def names(self) -> list[str]:
-        return list(self._running)
+    def runs(self, name: str) -> bool:
+        return name in self._running
 
     def start(self, name: str, *reconcilers: Reconciler, client: Client | None = None) -> None:
         component = Component(client or self._client)
@@ -30,9 +30,9 @@ class Manager:
         self._running[name][0].connect(connected)
 
     async def stop(self, name: str) -> None:
-        _, task = self._running.pop(name)
-        task.cancel()
-        await asyncio.wait([task])
+        if running := self._running.pop(name, None):
+            running[1].cancel()
+            await asyncio.wait([running[1]])
 
     async def settle(self, timeout: float, among: tuple[str, ...] = ("",)) -> None:
         """The barrier: return once every component has seen every write and has nothing left to do.

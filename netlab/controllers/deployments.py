@@ -1,44 +1,141 @@
-"""Deployments: one ReplicaSet for the current template. A changed template replaces all pods at once."""
+"""Deployments: a ReplicaSet for each template, and pods moved from the old ones to the new at a bounded pace."""
 
-from typing import Any
+import time
 
 from netlab.client.component import Component
-from netlab.controllers.workload import HASH_LABEL, Owner, template_hash
-from netlab.objects import core, kinds
-from netlab.objects.core import Obj
+from netlab.controllers.workload import HASH_LABEL, Owner, living, template_hash
+from netlab.errors import Invalid
+from netlab.objects import core, kinds, quantity
+from netlab.objects.core import Key, Obj
+
+_CAUSE = "kubernetes.io/change-cause"
+_COUNTS = ("replicas", "readyReplicas", "availableReplicas")
+
+
+def _size(one: Obj) -> int:
+    size: int = one["spec"]["replicas"]
+    return size
+
+
+def _available(replica_set: Obj) -> int:
+    """Its status lags behind a scaling down."""
+    return min(int(core.status(replica_set).get("availableReplicas", 0)), _size(replica_set))
+
+
+def _revision(obj: Obj) -> int:
+    text = core.annotations(obj).get(core.REVISION, "")
+    return int(text) if text.isdecimal() and len(text) < 19 else 0
+
+
+def _pace(deployment: Obj) -> tuple[int, int]:
+    """How many pods there may be over the number wanted, and how many of that number may be unavailable."""
+    if not (rolling := deployment["spec"]["strategy"].get("rollingUpdate")):
+        return 0, 0
+    surge = quantity.share(rolling["maxSurge"], _size(deployment), round_up=True)
+    return surge, quantity.share(rolling["maxUnavailable"], _size(deployment), round_up=False) or int(not surge)
 
 
 def _new_replica_set(deployment: Obj) -> Obj:
     spec = deployment["spec"]
-    digest = template_hash(deployment)
+    digest = template_hash(spec["template"])
     template = core.with_metadata(spec["template"], labels=core.labels(spec["template"]) | {HASH_LABEL: digest})
     selector = spec["selector"] | {"matchLabels": spec["selector"].get("matchLabels", {}) | {HASH_LABEL: digest}}
     return kinds.REPLICA_SET.new(
         f"{core.name(deployment)[:242]}-{digest}",
         core.namespace(deployment),
         metadata={"labels": core.labels(template), "ownerReferences": [core.reference(deployment)]},
-        spec={"replicas": spec["replicas"], "selector": selector, "template": template},
+        spec={"replicas": 0, "selector": selector, "template": template},
     )
+
+
+def _roll(deployment: Obj, new: Obj, old: list[Obj]) -> list[int]:
+    """The next sizes of the new ReplicaSet and the old ones."""
+    wanted, sizes = _size(deployment), list(map(_size, old))
+    if deployment["spec"]["strategy"]["type"] == "Recreate":
+        left = any(sizes) or any(
+            core.status(one).get(field) for one in old for field in ("replicas", "terminatingReplicas")
+        )
+        return [_size(new) if left else wanted, *[0] * len(old)]
+    surge, unavailable = _pace(deployment)
+    grown = min(wanted, max(_size(new), wanted + surge - sum(sizes)))
+    spare = _available(new) + sum(sizes) - (wanted - unavailable)
+    for floors in (list(map(_available, old)), [0] * len(old)):  # pods that do not serve go first
+        for at, floor in enumerate(floors):
+            taken = max(0, min(spare, sizes[at] - floor))
+            sizes[at], spare = sizes[at] - taken, spare - taken
+    return [grown, *sizes]
 
 
 class Deployments(Owner):
     def __init__(self, component: Component) -> None:
         super().__init__(component, kinds.DEPLOYMENT, owns=kinds.REPLICA_SET)
+        self._progress: dict[Key, tuple[object, float]] = {}
         # A namesake left by an earlier Deployment blocks ours until it has been collected.
         component.informer(kinds.REPLICA_SET).on_either(
             lambda one: self.queue.add((core.namespace(one), core.name(one).rpartition("-")[0]))
         )
 
-    async def reconcile(self, owner: Obj, children: list[Obj]) -> dict[str, Any]:
-        digest = template_hash(owner)
-        current = next((child for child in children if template_hash(child) == digest), None)
-        if not current:
-            await self.component.create(_new_replica_set(owner))
-        for child in children:
-            wanted = owner["spec"]["replicas"] if child is current else 0
-            await self.component.update(child, core.with_spec(child, replicas=wanted))
-        totals = {
-            field: sum(core.status(child).get(field, 0) for child in children)
-            for field in ("replicas", "readyReplicas", "availableReplicas")
-        }
-        return totals | {"updatedReplicas": core.status(current or {}).get("replicas", 0)}
+    async def reconcile(self, owner: Obj, children: list[Obj]) -> Obj:
+        spec, children = owner["spec"], sorted(living(children), key=_revision)
+        digest = template_hash(spec["template"])
+        new = next((child for child in children if template_hash(child["spec"]["template"]) == digest), None)
+        old = [child for child in children if child is not new]
+        if spec.get("paused"):
+            for child in [child for child in children if _size(child)][-1:] or children[-1:]:
+                await self._resize(owner, child, child, max(0, _size(owner) - sum(map(_size, children)) + _size(child)))
+            return self._with_status(owner, new, old)
+        revision = max(_revision(new) if new else 0, max(map(_revision, old), default=0) + 1)
+        notes = {core.REVISION: str(revision)} | {k: text for k, text in core.annotations(owner).items() if k == _CAUSE}
+        current = core.with_annotations(new or _new_replica_set(owner), notes)
+        if spec.get("minReadySeconds", 0) != current["spec"].get("minReadySeconds", 0):
+            current = core.with_spec(current, minReadySeconds=spec.get("minReadySeconds", 0))
+        size, *sizes = _roll(owner, current, old)
+        await self._resize(owner, new, current, size)
+        for child, size in zip(old, sizes, strict=True):
+            await self._resize(owner, child, child, size)
+        empty = [child for child in old if not _size(child) and not core.status(child).get("replicas")]
+        for child in empty[: max(0, len(old) - spec["revisionHistoryLimit"])]:
+            await self.component.delete(child)
+        return self._with_status(core.with_annotations(owner, {core.REVISION: str(revision)}), new, old)
+
+    async def _resize(self, owner: Obj, stored: Obj | None, wanted: Obj, size: int) -> None:
+        before, wanted = _size(wanted), core.with_spec(wanted, replicas=size)
+        try:
+            written = await (self.component.update(stored, wanted) if stored else self.create(owner, wanted))
+        except Invalid as refusal:
+            return self.refused(owner, refusal)
+        if written and size != before:
+            message = (
+                f"Scaled {'up' if size > before else 'down'} replica set {core.name(wanted)} from {before} to {size}"
+            )
+            self.component.event(owner, self.source, "ScalingReplicaSet", message)
+        return None
+
+    def _with_status(self, owner: Obj, new: Obj | None, old: list[Obj]) -> Obj:
+        counts = {field: sum(core.status(one or {}).get(field, 0) for one in (new, *old)) for field in _COUNTS}
+        counts["updatedReplicas"] = core.status(new or {}).get("replicas", 0)
+        counts["unavailableReplicas"] = max(0, _size(owner) - counts["availableReplicas"])
+        enough = counts["availableReplicas"] >= _size(owner) - _pace(owner)[1]
+        owner = core.with_status(owner, **counts)
+        owner = core.with_condition(owner, "Available", enough, f"MinimumReplicas{'A' if enough else 'Una'}vailable")
+        return core.with_condition(owner, "Progressing", *self._progressing(owner, new, counts))
+
+    def _progressing(self, owner: Obj, new: Obj | None, counts: dict[str, int]) -> tuple[bool | str, str, str]:
+        key, subject = core.key(owner), f'ReplicaSet "{core.name(new)}"' if new else "Deployment"
+        done = True, "NewReplicaSetAvailable", f"{subject} has successfully progressed."
+        last, since = self._progress.pop(key, (None, 0.0))
+        if owner["spec"].get("paused"):
+            return "Unknown", "DeploymentPaused", "Deployment is paused"
+        complete = counts["updatedReplicas"] == counts["availableReplicas"] == _size(owner)
+        if (
+            new
+            and counts["replicas"] == counts["updatedReplicas"]
+            and (complete or core.condition(owner, "Progressing").get("message") == done[2])
+        ):
+            return done
+        self._progress[key] = (subject, counts), since if last == (subject, counts) else time.monotonic()
+        allowed = owner["spec"]["progressDeadlineSeconds"] * self.component.topology().time_scale
+        if (left := self._progress[key][1] + allowed - time.monotonic()) <= 0:
+            return False, "ProgressDeadlineExceeded", f"{subject} has timed out progressing."
+        self.queue.add_after(key, left)
+        return True, "ReplicaSetUpdated", f"{subject} is progressing."

@@ -5,7 +5,6 @@ import json
 from collections import defaultdict
 
 from netlab.client.component import Component
-from netlab.controllers.workload import owner_uids
 from netlab.objects import core, dumps, kinds, pods, services
 from netlab.objects.core import Key, Obj
 
@@ -16,7 +15,7 @@ class EndpointSlices:
         self._services = component.informer(kinds.SERVICE)
         self._selecting = self._services.index(pods.selector_terms)
         self._labelled = component.informer(kinds.POD).index(pods.label_terms)
-        self._owned = component.informer(kinds.ENDPOINT_SLICE).index(owner_uids)
+        self._owned = component.informer(kinds.ENDPOINT_SLICE).index(core.owner_uids)
         self._queue = component.queue(self._reconcile)
         self._services.on_either(lambda service: self._queue.add(core.key(service)))
         component.informer(kinds.ENDPOINT_SLICE).on_either(lambda one: self._queue.add(services.served_by(one)))
@@ -72,7 +71,7 @@ class MirroredEndpoints:
     def __init__(self, component: Component) -> None:
         self._component = component
         self._endpoints, self._services = component.informer(kinds.ENDPOINTS), component.informer(kinds.SERVICE)
-        self._owned = component.informer(kinds.ENDPOINT_SLICE).index(owner_uids)
+        self._owned = component.informer(kinds.ENDPOINT_SLICE).index(core.owner_uids)
         queue = component.queue(self._reconcile)
         for informer in (self._endpoints, self._services):
             informer.on_either(lambda obj: queue.add(core.key(obj)) if self._endpoints.get(core.key(obj)) else None)
@@ -113,8 +112,18 @@ async def _keep(component: Component, owned: list[Obj], slices: list[Obj]) -> No
     have = {core.name(one): one for one in owned if dumps.is_derived(one)}
     for wanted in slices:
         if old := have.pop(core.name(wanted), None):
-            await component.update(old, {**old, "endpoints": wanted["endpoints"], "ports": wanted["ports"]})
+            written = await component.update(old, {**old, "endpoints": wanted["endpoints"], "ports": wanted["ports"]})
         else:
-            await component.create(wanted)
+            written = await component.create(wanted)
+        if written and (ready := _ready(written)) != (before := _ready(old or {})):
+            changes = [f"+{one}" for one in sorted(ready - before)] + [f"-{one}" for one in sorted(before - ready)]
+            message = f"{len(ready)} ready ({' '.join(changes[:10])}{' ...' * (len(changes) > 10)})"
+            component.event(written, "endpoint-slice-controller", "EndpointsChanged", message)
     for stale in have.values():
         await component.delete(stale)
+
+
+def _ready(one: Obj) -> set[str]:
+    return {
+        endpoint["addresses"][0] for endpoint in one.get("endpoints", ()) if endpoint.get("conditions", {}).get("ready")
+    }

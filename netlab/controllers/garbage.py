@@ -1,61 +1,118 @@
 """Deleting what has lost its reason to exist: its owner, its namespace or its node."""
 
 from netlab.client.component import Component
-from netlab.controllers.workload import owner_uids
-from netlab.objects import core, kinds, pods
-from netlab.objects.core import Key, Obj
+from netlab.client.informer import Index
+from netlab.objects import core, kinds, pods, system
+from netlab.objects.core import Obj
 from netlab.objects.kinds import Kind
 
-_NAMESPACED = [kind for kind in kinds.ALL.values() if kind.namespaced and kind is not kinds.EVENT]
+_COLLECTED = [kind for kind in kinds.ALL.values() if kind not in (kinds.EVENT, kinds.IDENTITY, kinds.RESOLVED_NAME)]
 
 
 class Orphans:
+    """Deletes what has no owner left, and acts on the finalizers by which a deletion asks for another order."""
+
     def __init__(self, component: Component) -> None:
         self._component = component
         self._queue = component.queue(self._reconcile)
-        self._owned = [component.informer(kind).index(owner_uids) for kind in _NAMESPACED]
-        for kind in _NAMESPACED:
-            component.informer(kind).on_change(self._changed)
+        self._owned: dict[str, Index] = {}
+        self._by_uid: dict[str, Obj] = {}
+        for kind in _COLLECTED:
+            self._follow(kind)
+        component.on_each_defined(self._follow, *kinds.DEFINING)
+
+    def _follow(self, kind: Kind) -> None:
+        informer = self._component.informer(kind)
+        self._owned[kind.id] = informer.index(core.owner_uids)
+        informer.on_change(self._changed)
+        for obj in informer.all():
+            self._changed(None, obj)
+
+    def _dependents(self, uid: str) -> list[Obj]:
+        return [child for index in self._owned.values() for child in index[uid]]
 
     def _changed(self, old: Obj | None, new: Obj | None) -> None:
-        suspects = [new] if new and owner_uids(new) and (not old or owner_uids(old) != owner_uids(new)) else []
+        before, after = (core.owner_uids(obj) if obj else [] for obj in (old, new))
+        suspects = [new] if new and ((after and before != after) or core.finalizers(new)) else []
         if old and (not new or core.uid(new) != core.uid(old)):
-            suspects += [child for index in self._owned for child in index[core.uid(old)]]
+            self._by_uid.pop(core.uid(old), None)
+            suspects += self._dependents(core.uid(old))
+        if new:
+            self._by_uid[core.uid(new)] = new
+        suspects += [
+            owner for uid in before if uid not in after and (owner := self._by_uid.get(uid)) and core.finalizers(owner)
+        ]
         for obj in suspects:
-            self._queue.add((kinds.of(obj), core.key(obj)))
+            self._queue.add(core.uid(obj))
 
-    async def _reconcile(self, item: tuple[Kind, Key]) -> None:
-        obj = self._component.informer(item[0]).get(item[1])
-        references = obj["metadata"].get("ownerReferences") if obj else None
-        if obj and references and not any(self._exists(core.namespace(obj), one) for one in references):
-            await self._component.delete(obj)
+    async def _reconcile(self, uid: str) -> None:
+        component = self._component
+        if not (obj := self._by_uid.get(uid)):
+            return
+        if not core.is_terminating(obj):
+            if core.owner_uids(obj) and not any(map(self._keeps, core.owner_uids(obj))):
+                await component.delete(obj)
+            return
+        asked = [one for one in core.finalizers(obj) if one in (core.ORPHAN, core.FOREGROUND)]
+        dependents = self._dependents(uid) if asked else []
+        for child in dependents:
+            others = [one for one in child["metadata"]["ownerReferences"] if one["uid"] != uid]
+            if core.ORPHAN in asked or any(self._keeps(one["uid"]) for one in others):
+                await component.update(child, core.with_metadata(child, ownerReferences=others))
+            elif not core.is_terminating(child):
+                # A child with children of its own must wait for them in its turn.
+                waiting = core.with_metadata(child, finalizers=sorted({*core.finalizers(child), core.FOREGROUND}))
+                if not self._dependents(core.uid(child)) or await component.update(child, waiting):
+                    await component.delete(child)
+        if asked and not dependents:
+            await component.update(
+                obj, core.with_metadata(obj, finalizers=[one for one in core.finalizers(obj) if one not in asked])
+            )
 
-    def _exists(self, namespace: str, reference: Obj) -> bool:
-        owner = self._component.informer(kinds.ALL[reference["kind"]]).get((namespace, reference["name"]))
-        return bool(owner and core.uid(owner) == reference["uid"])
+    def _keeps(self, uid: str) -> bool:
+        owner = self._by_uid.get(uid)
+        return bool(owner and not (core.is_terminating(owner) and core.FOREGROUND in core.finalizers(owner)))
 
 
 class Namespaces:
+    """Gives a new namespace its default ServiceAccount, and empties one that is being deleted."""
+
     def __init__(self, component: Component) -> None:
         self._component = component
         self._namespaces = component.informer(kinds.NAMESPACE)
         self._queue = component.queue(self._reconcile)
-        self._namespaces.on_either(lambda namespace: self._check(core.name(namespace)))
-        for kind in _NAMESPACED:
-            component.informer(kind).on_either(lambda obj: self._check(core.namespace(obj)))
+        self._kinds: list[Kind] = []
+        self._namespaces.on_either(lambda namespace: self._queue.add(core.name(namespace)))
+        component.informer(kinds.SERVICE_ACCOUNT).on_either(lambda account: self._queue.add(core.namespace(account)))
+        for kind in _COLLECTED:
+            self._follow(kind)
+        component.on_each_defined(self._follow, kinds.DEFINITION)
+
+    def _follow(self, kind: Kind) -> None:
+        if kind.namespaced:
+            self._kinds.append(kind)
+            self._component.informer(kind).on_either(lambda obj: self._check(core.namespace(obj)))
 
     def _check(self, name: str) -> None:
         if (namespace := self._namespaces.get(("", name))) and core.is_terminating(namespace):
             self._queue.add(name)
 
     async def _reconcile(self, name: str) -> None:
-        namespace = self._namespaces.get(("", name))
-        if not namespace or not core.is_terminating(namespace):
+        if not (namespace := self._namespaces.get(("", name))):
             return
-        # Pods go first: they must not outlive the policies that protect them.
-        for group in ([kinds.POD], _NAMESPACED):
+        if not core.is_terminating(namespace):
+            if not self._component.find(kinds.SERVICE_ACCOUNT.id, name, "default"):
+                await self._component.create(
+                    kinds.SERVICE_ACCOUNT.new("default", name, metadata={"labels": {system.LABEL: "rbac"}})
+                )
+            return
+        # Policies go last: pods must not outlive those that protect them.
+        for last in (False, True):
             left = [
-                obj for kind in group for obj in self._component.informer(kind).all() if core.namespace(obj) == name
+                obj
+                for kind in self._kinds
+                if (kind in kinds.POLICIES) == last
+                for obj in self._component.find(kind.id, name)
             ]
             for obj in left:
                 await self._component.delete(obj)

@@ -12,6 +12,7 @@ from netlab.controllers import routes
 from netlab.controllers.routes import Refusal
 from netlab.objects import core, kinds, services, system
 from netlab.objects.core import Key, Obj
+from netlab.objects.topology import Topology
 
 _CONTROLLER = "netlab.local/gateway"
 _OWN = (kinds.GATEWAY_CLASS, kinds.GATEWAY, kinds.HTTP_ROUTE, kinds.INGRESS, kinds.REFERENCE_GRANT)
@@ -71,14 +72,15 @@ class Gateways:
         for route in self._all(kinds.HTTP_ROUTE):
             await self._attach(route, tables, attached)
         wanted: list[Obj] = []
+        lab = self._component.topology()
         for gateway in self._all(kinds.GATEWAY):
             if ports := sorted({one["port"] for one in _http_listeners(gateway)}):
                 labels = {"gateway.networking.k8s.io/gateway-name": core.name(gateway)}
-                wanted += _proxy(system.gateway_key(gateway), labels, ports, tables[core.key(gateway)])
+                wanted += _proxy(system.gateway_key(gateway), labels, ports, tables[core.key(gateway)], lab)
             await self._report(gateway, attached)
         if ingresses := self._all(kinds.INGRESS):
             table = [route for one in ingresses for route in routes.of_ingress(one, self._locate)]
-            wanted += _proxy(system.INGRESS, {"app.kubernetes.io/name": system.INGRESS[1]}, [80], table)
+            wanted += _proxy(system.INGRESS, {"app.kubernetes.io/name": system.INGRESS[1]}, [80], table, lab)
         for one in ingresses:
             await self._set_status(one, loadBalancer={"ingress": [{"ip": address} for address in self._addresses(one)]})
         await self._keep(wanted)
@@ -168,7 +170,7 @@ class Gateways:
             await self._component.delete(stale)
 
 
-def _proxy(key: Key, labels: dict[str, str], ports: list[int], table: list[Obj]) -> list[Obj]:
+def _proxy(key: Key, labels: dict[str, str], ports: list[int], table: list[Obj], lab: Topology) -> list[Obj]:
     namespace, name = key
     labels = labels | {system.LABEL: "gateway"}
     # Local, so that the proxy sees the client's own address and can pass it on.
@@ -180,7 +182,7 @@ def _proxy(key: Key, labels: dict[str, str], ports: list[int], table: list[Obj])
             metadata={"labels": labels},
             data={"routes": json.dumps(sorted(table, key=routes.precedence))},
         ),
-        system.deployment(key, labels, {"name": "proxy", "image": system.GATEWAY_IMAGE}),
+        system.deployment(key, labels, {"name": "proxy", "image": system.GATEWAY_IMAGE}, lab),
         kinds.SERVICE.new(
             name,
             namespace,

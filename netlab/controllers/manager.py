@@ -4,7 +4,9 @@ from collections.abc import Callable
 from functools import partial
 
 from netlab.client.component import Component
-from netlab.controllers import garbage
+from netlab.controllers import garbage, nodelife
+from netlab.controllers.budgets import Budgets
+from netlab.controllers.cronjobs import CronJobs
 from netlab.controllers.daemonsets import DaemonSets
 from netlab.controllers.deployments import Deployments
 from netlab.controllers.endpoints import EndpointSlices, MirroredEndpoints
@@ -21,6 +23,10 @@ CONTROLLERS: list[Callable[[Component], object]] = [
     DaemonSets,
     StatefulSets,
     Jobs,
+    CronJobs,
+    Budgets,
+    nodelife.NodeHealth,
+    nodelife.Evictions,
     EndpointSlices,
     MirroredEndpoints,
     LoadBalancers,

@@ -4,21 +4,6 @@ from netlab.objects import core, selectors
 from netlab.objects.core import Obj
 
 
-def untolerated(spec: Obj, node: Obj, *effects: str) -> int:
-    return sum(
-        taint["effect"] in effects and not any(_tolerates(one, taint) for one in spec.get("tolerations", ()))
-        for taint in node["spec"].get("taints", ())
-    )
-
-
-def _tolerates(toleration: Obj, taint: Obj) -> bool:
-    if toleration.get("effect") not in (None, "", taint["effect"]):
-        return False
-    if toleration.get("operator") == "Exists":
-        return toleration.get("key") in (None, "", taint["key"])
-    return bool((toleration.get("key"), toleration.get("value", "")) == (taint["key"], taint.get("value", "")))
-
-
 def suits(spec: Obj, node: Obj) -> bool:
     """By nodeSelector and required node affinity."""
     if not spec.get("nodeSelector", {}).items() <= core.labels(node).items():

@@ -1,19 +1,21 @@
 """ReplicaSets, ReplicationControllers and Jobs: a number of pods that are all alike."""
 
 from collections import Counter
-from typing import Any
 
 from netlab.client.component import Component
-from netlab.controllers.workload import Owner, count_ready, new_pod, replica_counts
+from netlab.controllers.workload import Owner, living, new_pod
 from netlab.objects import core, kinds, pods
 from netlab.objects.core import Obj
 
 
-async def _keep(component: Component, owner: Obj, children: list[Obj], wanted: int) -> None:
-    for _ in range(wanted - len(children)):
-        await component.create(new_pod(owner))
-    for pod in _least_needed_first(children)[: max(0, len(children) - wanted)]:
-        await component.delete(pod)
+async def _keep(controller: Owner, owner: Obj, children: list[Obj], wanted: int) -> None:
+    if wanted > len(children):
+        pod = new_pod(owner, owner["spec"]["template"])
+        for _ in range(wanted - len(children)):
+            await controller.create(owner, pod)
+    elif wanted < len(children):
+        for pod in _least_needed_first(children)[: len(children) - wanted]:
+            await controller.delete(owner, pod)
 
 
 def _least_needed_first(children: list[Obj]) -> list[Obj]:
@@ -31,9 +33,10 @@ class ReplicaSets(Owner):
     def __init__(self, component: Component, kind: kinds.Kind = kinds.REPLICA_SET) -> None:
         super().__init__(component, kind)
 
-    async def reconcile(self, owner: Obj, children: list[Obj]) -> dict[str, Any]:
-        await _keep(self.component, owner, children, owner["spec"]["replicas"])
-        return replica_counts(children)
+    async def reconcile(self, owner: Obj, children: list[Obj]) -> Obj:
+        children = [pod for pod in children if not pods.has_finished(pod)]
+        await _keep(self, owner, living(children), owner["spec"]["replicas"])
+        return self.with_counts(owner, children)
 
 
 class Jobs(Owner):
@@ -42,12 +45,15 @@ class Jobs(Owner):
     def __init__(self, component: Component) -> None:
         super().__init__(component, kinds.JOB)
 
-    async def reconcile(self, owner: Obj, children: list[Obj]) -> dict[str, Any]:
-        spec = owner["spec"]
+    async def reconcile(self, owner: Obj, children: list[Obj]) -> Obj:
+        spec, children = owner["spec"], living(children)
+        if core.holds(owner, "Complete"):
+            return owner
         phases = Counter(core.status(pod)["phase"] for pod in children)
         succeeded, active = phases["Succeeded"], [pod for pod in children if not pods.has_finished(pod)]
         restarts = sum(one["restartCount"] for pod in active for one in core.status(pod).get("containerStatuses", ()))
-        failed = core.holds(owner, "Failed") or phases["Failed"] + restarts > spec.get("backoffLimit", 6)
+        failed = core.holds(owner, "Failed") or phases["Failed"] + restarts > spec["backoffLimit"]
+        # With no number of completions, the first success means that the work has run out.
         left = (
             spec["completions"] - succeeded
             if "completions" in spec
@@ -55,18 +61,16 @@ class Jobs(Owner):
             if succeeded
             else spec["parallelism"]
         )
-        await _keep(
-            self.component,
+        await _keep(self, owner, active, 0 if spec["suspend"] or failed else max(0, min(spec["parallelism"], left)))
+        if failed:
+            owner = core.with_condition(owner, "Failed", True, "BackoffLimitExceeded")
+        elif left <= 0 and succeeded:
+            owner = core.with_condition(core.with_status(owner, completionTime=core.now()), "Complete", True)
+        return core.with_status(
             owner,
-            active,
-            0 if spec.get("suspend") or failed else max(0, min(spec["parallelism"], left)),
+            startTime=core.status(owner).get("startTime", core.now()),
+            active=len(active),
+            ready=sum(map(pods.is_ready, active)),
+            succeeded=succeeded,
+            failed=phases["Failed"],
         )
-        if failed or (left <= 0 and succeeded):
-            owner = core.with_condition(owner, "Failed" if failed else "Complete", True)
-        counts = {
-            "active": len(active),
-            "ready": count_ready(active),
-            "succeeded": succeeded,
-            "failed": phases["Failed"],
-        }
-        return core.status(owner) | counts

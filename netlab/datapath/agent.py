@@ -62,6 +62,7 @@ class PolicyAgent:
     def _pod_changed(self, old: Obj | None, new: Obj | None) -> None:
         if old and pods.endpoint(old) and (not new or pods.endpoint(new) != pods.endpoint(old)):
             self._departed.add(pods.endpoint(old))
+        self._departed.discard(pods.endpoint(new) if new else 0)  # a static pod's new mirror
         self._dirty.update(core.key(pod) for pod in (old, new) if pod)
         self._wake()
 
@@ -119,7 +120,10 @@ class PolicyAgent:
         for pod in wired:
             self._admit(pod)
             if not core.holds(pod, pods.POLICY_IN_FORCE):
-                await self._component.update_status(pod, core.with_condition(pod, pods.POLICY_IN_FORCE, True))
+                cleared = await self._component.update_status(pod, core.with_condition(pod, pods.POLICY_IN_FORCE, True))
+                if cleared:
+                    message = f"wrote identity {self._identities.pods[self._members[core.key(pod)]]} to the maps"
+                    self._component.event(pod, "datapath", "PolicyInForce", message)
         await self._collect(policies, networks, outside)
 
     def _classify(self, key: Key, pod: Obj | None) -> None:

@@ -72,7 +72,8 @@ class ServiceAgent:
             self._claim(owner, {frontend: one for offer in offers for frontend, one in _frontends(offer, lab).items()})
         for frontend in list(self._dirty):
             claims = self._claims.get(frontend)
-            self._write(frontend, claims[min(claims)] if claims else None)
+            if self._write(frontend, claims[min(claims)] if claims else None) and claims:
+                self._tell(frontend, min(claims), len(claims[min(claims)].backends))
             del self._dirty[frontend]
         if self._retired:
             await asyncio.to_thread(bpf.wait_for_running_programs)
@@ -82,6 +83,12 @@ class ServiceAgent:
                 self._backends.delete(slot)
         if self._left_udp:
             self._disconnect_udp_sockets()
+
+    def _tell(self, frontend: layout.Frontend, owner: Owner, count: int) -> None:
+        for obj in self._component.find(owner[0], *owner[1]):
+            address = "any node" if frontend.address == layout.ANY_NODE_ADDRESS else socket.inet_ntoa(frontend.address)
+            message = f"port {frontend.port} of {address} has {count} backend{'s' * (count != 1)} in the Service map"
+            self._component.event(obj, "datapath", "MapWritten", message)
 
     def _claim(self, owner: Owner, wanted: dict[layout.Frontend, _Wanted]) -> None:
         old = self._claimed.pop(owner, [])
@@ -94,12 +101,13 @@ class ServiceAgent:
             self._claimed.setdefault(owner, []).append(frontend)
         self._dirty |= dict.fromkeys([*wanted, *old])  # what is new is written before what is old is deleted
 
-    def _write(self, frontend: layout.Frontend, wanted: _Wanted | None) -> None:
+    def _write(self, frontend: layout.Frontend, wanted: _Wanted | None) -> bool:
+        """Whether anything changed."""
         held = self._frontends.held.get(frontend)
         slots = [layout.Slot(held.list, position) for position in range(held.size)] if held else []
         had = [self._backends.held[slot] for slot in slots]
         if held and wanted == (had, held.affinity, held.per_node):
-            return
+            return False
         if wanted:
             number = next(self._lists)
             for position, backend in enumerate(wanted.backends):
@@ -114,6 +122,7 @@ class ServiceAgent:
         self._retired += slots
         if frontend.protocol == socket.IPPROTO_UDP:
             self._left_udp |= {(frontend.port, one) for one in set(had) - set(wanted.backends if wanted else ())}
+        return True
 
     def _disconnect_udp_sockets(self) -> None:
         """A connected socket chose its backend once, and would go on sending to it for ever."""

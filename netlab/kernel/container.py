@@ -12,7 +12,15 @@ from netlab.kernel.netns import Namespaces
 _DROP_FROM_BOUNDING_SET, _NO_NEW_PRIVILEGES = 24, 38
 
 
-def enter(namespaces: Namespaces, netns: str, group: Path, hostname: str, files: Mapping[str, str]) -> None:
+def enter(
+    namespaces: Namespaces,
+    netns: str,
+    group: Path,
+    hostname: str,
+    files: Mapping[str, str],
+    folders: Mapping[str, Path] = {},
+) -> None:
+    """`folders` are shared with the machine, each at a path under /run."""
     cgroup.join(group)
     with namespaces.opened(netns) as fd:
         libc.setns(fd)
@@ -20,6 +28,7 @@ def enter(namespaces: Namespaces, netns: str, group: Path, hostname: str, files:
     libc.mount("", "/", flags=libc.MS_REC | libc.MS_SLAVE)
     socket.sethostname(hostname)
     libc.mount("sysfs", "/sys", "sysfs")  # so that /sys/class/net shows this namespace's devices
+    shared = {path: os.open(source, os.O_PATH) for path, source in folders.items()}
     # A fresh /run hides the machine's name services, which would answer from outside the lab.
     libc.mount("netlab", "/run", "tmpfs", options="mode=755")
     mask = os.umask(0o022)
@@ -30,6 +39,9 @@ def enter(namespaces: Namespaces, netns: str, group: Path, hostname: str, files:
         own.write_text(text)
         if own != real and real.exists():
             libc.mount(own, real, flags=libc.MS_BIND)
+    for path, fd in shared.items():
+        os.makedirs(path)
+        libc.mount(f"/proc/self/fd/{fd}", path, flags=libc.MS_BIND)
     os.umask(mask)
 
 

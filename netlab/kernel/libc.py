@@ -24,6 +24,12 @@ def _check(result: int, what: str) -> None:
         raise OSError(code, f"{what}: {os.strerror(code)}")
 
 
+def call(name: str, *arguments: object) -> int:
+    result: int = getattr(_libc, name)(*arguments)
+    _check(result, name)
+    return result
+
+
 def unshare(flags: int) -> None:
     _check(_libc.unshare(flags), "unshare")
 

@@ -128,3 +128,18 @@ class Namespaces:
     def cookie(self, name: str) -> int:
         with self.entered(name):
             return current_cookie()
+
+
+class Home:
+    """The namespace that a process came from, as a descriptor that it was given."""
+
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
+        self.namespaces, self.name = Namespaces(Path("/proc/self/fd")), str(fd)
+
+    @staticmethod
+    def current() -> int:
+        return os.open(_CURRENT, os.O_RDONLY)
+
+    def socket(self) -> socket.socket:
+        return self.namespaces.socket(self.name, socket.SOCK_STREAM)

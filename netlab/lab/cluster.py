@@ -9,24 +9,20 @@ from netlab.apiserver.local import LocalClient
 from netlab.apiserver.store import Store
 from netlab.client.component import Component
 from netlab.client.manager import Manager
-from netlab.controllers.manager import CONTROLLERS
-from netlab.controllers.scheduler import Scheduler
 from netlab.datapath.agent import PolicyAgent
 from netlab.datapath.maps import Maps
 from netlab.datapath.places import PlaceAgent
 from netlab.datapath.services import ServiceAgent
-from netlab.errors import NetlabError
+from netlab.errors import NetlabError, Unavailable
 from netlab.fabric.agent import FabricAgent
 from netlab.fabric.entrances import Entrances
-from netlab.kernel.netns import Namespaces
+from netlab.kernel.netns import Home, Namespaces
+from netlab.lab.https import Https
 from netlab.lab.state import LabFolder
-from netlab.node import kubelet
-from netlab.node.layer7 import ProxyBuilder
+from netlab.lab.supervisor import APISERVER, Supervisor
 from netlab.node.machine import Machine
-from netlab.node.network import NetworkAgent
-from netlab.node.proxy.agent import ProxyAgent
-from netlab.objects import core, kinds
-from netlab.objects.topology import Node
+from netlab.objects import faults, kinds
+from netlab.objects.kinds import Kind
 from netlab.observe.observer import Observer
 from netlab.servers.runtime import Runtime
 from netlab.servers.tables import Tables
@@ -37,9 +33,10 @@ _STAGE_SECONDS = 600
 class Cluster:
     observer: Observer
 
-    def __init__(self, lab: LabFolder, runtime: Runtime) -> None:
+    def __init__(self, lab: LabFolder, runtime: Runtime, home: Home) -> None:
         self.api = Api(Store(Database(lab.database)))
         self.manager = Manager(LocalClient(self.api))
+        self.lab, self.https = lab, Https(lab, self.api, home)
         services_settled = partial(
             self.manager.settle, _STAGE_SECONDS, ("controller-manager", "datapath", "proxy-", "entrances", "tables")
         )
@@ -58,9 +55,8 @@ class Cluster:
         # In stages, because after a reboot the objects say that namespaces exist before they do.
         manager.start("fabric", partial(FabricAgent, namespaces=namespaces, maps=maps, runtime=machine.runtime))
         await manager.settle(_STAGE_SECONDS)
-        manager.start("scheduler", Scheduler)
-        manager.start("controller-manager", *CONTROLLERS)
-        manager.start("nodes", partial(NodeSupervisor, manager=manager, machine=machine))
+        supervisor = Supervisor(manager, machine, self.https)
+        manager.start("supervisor", supervisor.attach)
         await manager.settle(_STAGE_SECONDS)
         places = partial(PlaceAgent, maps=maps, namespaces=namespaces)
         manager.start(
@@ -70,9 +66,16 @@ class Cluster:
         manager.start("tables", partial(Tables, runtime=machine.runtime))
         manager.start("observer", self._observe)
         await manager.settle(_STAGE_SECONDS)
+        supervisor.begin_outages()
 
     def _observe(self, component: Component) -> None:
         self.observer = Observer(component, self.machine.maps, self.machine.namespaces, self._flows_socket)
+
+    def require_api(self, *asked: Kind) -> None:
+        """The Topology and Faults are served whatever is down, or nothing could be mended."""
+        fault = faults.outages(self.api.find(kinds.FAULT.id)).get(APISERVER)
+        if fault and set(asked) - {kinds.TOPOLOGY, kinds.FAULT}:
+            raise Unavailable(f"the API server is down; bring it back with: netlab fault rm {fault}")
 
     async def started(self) -> None:
         if not self._started:
@@ -89,36 +92,6 @@ class Cluster:
         except TimeoutError:
             raise NetlabError(f"timed out after {timeout:g} s, with the lab still starting") from None
         await self.manager.settle(round(max(deadline - asyncio.get_running_loop().time(), 0), 1))
+        self.api.events.flush()
         if failures := self.manager.failures():
             raise NetlabError("\n".join(failures[:10]))
-
-
-class NodeSupervisor:
-    """Runs a kubelet, a network agent and a Service proxy for each Node."""
-
-    def __init__(self, component: Component, manager: Manager, machine: Machine) -> None:
-        self._component, self._manager, self._machine = component, manager, machine
-        self._running: dict[str, Node] = {}
-        self._nodes = component.informer(kinds.NODE)
-        component.trigger(self._sync, kinds.NODE, kinds.TOPOLOGY)
-
-    async def _sync(self) -> None:
-        known = self._component.topology().nodes
-        registered = {core.name(obj): obj["spec"]["podCIDR"] for obj in self._nodes.all()}
-        wanted = {name: node for name, node in known.items() if registered.get(name) == str(node.subnet)}
-        for name, node in list(self._running.items()):
-            if name not in wanted or wanted[name].index != node.index:
-                for component in ("kubelet", "proxy"):
-                    await self._manager.stop(f"{component}-{name}")
-                del self._running[name]
-                await kubelet.retire(node, self._machine)
-        for name, node in wanted.items():
-            if name not in self._running:
-                agents = (
-                    partial(agent, node=node, machine=self._machine)
-                    for agent in (NetworkAgent, ProxyBuilder, kubelet.Kubelet)
-                )
-                self._manager.start(f"kubelet-{name}", *agents)
-                mode = self._component.topology().services
-                self._manager.start(f"proxy-{name}", partial(ProxyAgent, node=node, machine=self._machine, mode=mode))
-                self._running[name] = node

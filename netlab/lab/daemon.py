@@ -1,4 +1,4 @@
-"""A lab's daemon. Arguments: its folder, and the descriptor of its listening socket.
+"""A lab's daemon. Arguments: its folder, and descriptors of its listening socket and its starter's namespace.
 
 Standard input is a pipe from whoever started it. If that closes without a word, the starter has died, and
 the lab takes itself down.
@@ -21,7 +21,9 @@ def main() -> None:
     if os.fork():
         os._exit(0)  # so that the starter has no child left to wait for
     lab = LabFolder(Path(sys.argv[1]).name, Path(sys.argv[1]))
-    os.set_inheritable(listener := int(sys.argv[2]), False)
+    listener, home = map(int, sys.argv[2:])
+    for fd in (listener, home):
+        os.set_inheritable(fd, False)
 
     import asyncio
     import gc
@@ -29,7 +31,7 @@ def main() -> None:
     from concurrent.futures import ThreadPoolExecutor
 
     from netlab.datapath import loader
-    from netlab.kernel.netns import set_sysctls
+    from netlab.kernel.netns import Home, set_sysctls
     from netlab.servers.runtime import Runtime
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
@@ -53,7 +55,7 @@ def main() -> None:
                 abandon(lab)
 
         asyncio.get_running_loop().add_reader(0, hear_starter)
-        await Server(lab, runtime, loaded.exception()).serve(listener)
+        await Server(lab, runtime, Home(home), loaded.exception()).serve(listener)
 
     asyncio.run(serve())
 

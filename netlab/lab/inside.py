@@ -11,7 +11,7 @@ from netlab.errors import NetlabError
 from netlab.kernel import container
 from netlab.kernel.netns import Namespaces
 from netlab.lab.state import LabFolder
-from netlab.objects import environment, targets
+from netlab.objects import environment, pods, targets
 from netlab.objects.targets import Target
 
 
@@ -38,7 +38,9 @@ class Door:
         return view
 
     def _enter(self, netns: str, view: environment.View) -> None:
-        container.enter(self.namespaces, netns, self._cgroup, view.hostname, view.files)
+        static = self.lab.node_files / netns / pods.STATIC_FOLDER
+        folders = {"/run/kubernetes/manifests": static} if static.exists() else {}
+        container.enter(self.namespaces, netns, self._cgroup, view.hostname, view.files, folders)
 
     def become(self, target: Target, command: list[str]) -> OSError:
         """Replace this process with the command. Returns only if that cannot be run, with the reason."""

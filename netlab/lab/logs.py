@@ -1,6 +1,5 @@
 """Reading a container's output. Needs no daemon."""
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,11 +7,10 @@ from pathlib import Path
 
 from netlab.errors import NetlabError, suggestion
 from netlab.lab.inside import Door
-from netlab.lab.state import LabFolder
 from netlab.objects import core, kinds, pods
 from netlab.objects.core import Obj
 
-_POLL_SECONDS = 0.1
+POLL_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -27,6 +25,7 @@ class Log:
         return b""
 
     def read(self, tail: int, *, follow: bool) -> Iterator[bytes]:
+        """After an empty piece, wait before asking for the next."""
         data = self._from(0)
         lines = (self._from(0, ".old") + data).splitlines(keepends=True)
         yield b"".join(lines[max(0, len(lines) - tail) :] if tail >= 0 else lines)
@@ -39,16 +38,15 @@ class Log:
             data = self._from(offset)
             offset += len(data)
             yield data
-            time.sleep(0 if data else _POLL_SECONDS)
 
 
 def _statuses(pod: Obj) -> list[Obj]:
     return [*core.status(pod).get("initContainerStatuses", ()), *core.status(pod).get("containerStatuses", ())]
 
 
-def find(lab: LabFolder, target: str, namespace: str, container: str | None, *, previous: bool) -> Log | None:
+def find(door: Door, target: str, namespace: str, container: str | None, *, previous: bool) -> Log | None:
     """None for a stand-in."""
-    door = Door(lab)
+    lab = door.lab
     pod = door.resolve(target, namespace).obj
     if not pod or kinds.of(pod) is not kinds.POD or not _statuses(pod):
         raise NetlabError(f"{target} is not a pod that has started")

@@ -2,16 +2,19 @@
 
 import asyncio
 import os
+from contextlib import closing
 from typing import Any
 
 from netlab.apiserver import apply as applying
+from netlab.client.interface import version
 from netlab.errors import Denied, Invalid, NetlabError, NotFound
 from netlab.fabric import damage
-from netlab.lab import report
+from netlab.lab import https, report
 from netlab.lab.caller import Caller, Operation
 from netlab.lab.cluster import Cluster
 from netlab.objects import core, kinds, pods, selectors, targets
 from netlab.objects.core import Obj
+from netlab.objects.review import Requester
 
 _PROGRESS_SECONDS = 0.2
 _LEARN_SECONDS = 4
@@ -37,6 +40,7 @@ async def _check_delays(cluster: Cluster, objects: list[Obj]) -> None:
 
 
 async def apply(cluster: Cluster, caller: Caller, objects: list[Obj], timeout: float) -> dict[str, Any]:
+    cluster.require_api(*map(kinds.of, objects))
     try:
         await _check_delays(cluster, objects)
         applied = applying.apply(cluster.api, objects)
@@ -49,6 +53,18 @@ async def apply(cluster: Cluster, caller: Caller, objects: list[Obj], timeout: f
     return settled | {"outcomes": applied.outcomes, "warnings": applied.warnings + settled["warnings"]}
 
 
+async def list_kinds(cluster: Cluster, _: Caller) -> list[kinds.Kind]:
+    return cluster.api.kinds()
+
+
+def _kind(cluster: Cluster, kind: str) -> kinds.Kind:
+    found = kinds.ALL.get(kind) or next((one for one in cluster.api.kinds() if one.id == kind), None)
+    if not found:
+        raise NotFound(f"the lab has no kind {kind}")
+    cluster.require_api(found)
+    return found
+
+
 async def get(
     cluster: Cluster,
     _: Caller,
@@ -57,30 +73,53 @@ async def get(
     names: list[str] | None = None,
     selector: str = "",
 ) -> list[Obj]:
-    """No namespace means all."""
-    which = kinds.ALL[kind]
+    """No namespace means all. Events come in the order in which they happened."""
+    which = _kind(cluster, kind)
     within = namespace if which.namespaced else ""
     if names:
         return [cluster.api.get(which, (within or "", name)) for name in names]
-    wanted, stored = selectors.from_text(selector), cluster.api.store.objects(which)
-    keys = sorted(key for key in stored if within in (None, key[0]))
-    return [stored[key] for key in keys if selectors.matches(wanted, core.labels(stored[key]))]
+    wanted = selectors.from_text(selector)
+    found = [obj for obj in cluster.api.find(which.id, within) if selectors.matches(wanted, core.labels(obj))]
+    return sorted(found, key=version if which is kinds.EVENT else core.key)
+
+
+async def watch(
+    cluster: Cluster, caller: Caller, kind: str, namespace: str | None, names: list[str], selector: str
+) -> None:
+    """Replies with what there is, and then with each batch of changes."""
+    which, wanted = _kind(cluster, kind), selectors.from_text(selector)
+    within = namespace if which.namespaced else None
+    found = await get(cluster, caller, kind, namespace, names, selector)
+    with closing(cluster.api.store.watch(which, cluster.api.store.revision)) as changes:
+        while True:
+            await caller.send({"objects": found})
+            found = [
+                obj
+                for obj, deleted, _ in await changes.next()
+                if within in (None, core.namespace(obj))
+                and core.name(obj) in (names or [core.name(obj)])
+                and selectors.matches(wanted, core.labels(obj))
+                and not (deleted and which is kinds.EVENT)
+            ]
 
 
 async def delete(
     cluster: Cluster, caller: Caller, objects: list[Obj], timeout: float, ignore_missing: bool = False
 ) -> dict[str, Any]:
     """Policies go last, once the pods that they protect have gone."""
-    api = cluster.api
-    present = []
+    api, present, by = cluster.api, [], Requester()
+    defined = {kind.id: kind for kind in api.kinds()}
     for obj in objects:
+        if not (kind := defined.get(kinds.of(obj).id)):
+            continue  # it was skipped when it was applied
+        cluster.require_api(kind)
         try:
-            present.append(api.get(kinds.of(obj), core.key(obj)))
+            present.append(api.get(kind, core.key(kind.adopt(obj))))
         except NotFound:
             if not ignore_missing:
                 raise
-        if kinds.of(obj) in kinds.MADE_BY_THE_LAB:
-            raise NetlabError(f"the lab makes each {obj['kind']} itself; change the Topology or the pods instead")
+        if kind in (kinds.IDENTITY, kinds.RESOLVED_NAME):
+            raise NetlabError(f"the lab makes each {kind.name} itself; change the pods or the policies instead")
     policies = [obj for obj in present if kinds.of(obj) in kinds.POLICIES]
     for group in ([obj for obj in present if kinds.of(obj) not in kinds.POLICIES], policies):
         if group is policies and policies:
@@ -88,14 +127,23 @@ async def delete(
         with api.store.transaction():
             for obj in group:
                 if core.key(obj) in api.store.objects(kinds.of(obj)):
-                    api.delete(obj)
-    return await wait(cluster, caller, timeout) | {"deleted": [[obj["kind"], *core.key(obj)] for obj in present]}
+                    api.delete(obj, by)
+    answer = await wait(cluster, caller, timeout)
+    deleted = [[kinds.of(obj).id, *core.key(obj)] for obj in present]
+    held = (obj for name in deleted for obj in api.find(*name) if core.finalizers(obj))
+    by.warnings += (
+        f"{core.title(obj)} stays until its finalizers go: {', '.join(core.finalizers(obj))}" for obj in held
+    )
+    return answer | {"deleted": deleted, "warnings": by.warnings + answer["warnings"]}
 
 
 async def scale(cluster: Cluster, caller: Caller, objects: list[Obj], replicas: int, timeout: float) -> dict[str, Any]:
+    cluster.require_api(*map(kinds.of, objects))
     with cluster.api.store.transaction():
         for obj in objects:
-            cluster.api.update(core.with_spec(cluster.api.get(kinds.of(obj), core.key(obj)), replicas=replicas))
+            cluster.api.update(
+                core.with_spec(cluster.api.get(kinds.of(obj), core.key(obj)), replicas=replicas), Requester()
+            )
         applying.check_pod_count(cluster.api)
     return await wait(cluster, caller, timeout)
 
@@ -103,6 +151,7 @@ async def scale(cluster: Cluster, caller: Caller, objects: list[Obj], replicas: 
 async def mark_unready(
     cluster: Cluster, caller: Caller, target: str, namespace: str, unready: bool, timeout: float
 ) -> dict[str, Any]:
+    cluster.require_api(kinds.POD)
     found = targets.find_objects(cluster.api, target, namespace)
     if not found or kinds.of(found[0]) is not kinds.POD:
         raise NetlabError(f"{target} is not a pod or a workload")
@@ -134,6 +183,12 @@ async def status(cluster: Cluster, _: Caller) -> dict[str, Any]:
     }
 
 
+async def kubeconfig(cluster: Cluster, _: Caller) -> Obj:
+    await cluster.started()
+    await cluster.https.sync(asked=True)
+    return https.kubeconfig(cluster.lab)
+
+
 async def borrow_pod_mtu(cluster: Cluster, caller: Caller, mtu: int, timeout: float) -> None:
     """Until the caller hangs up, however that comes about."""
 
@@ -154,5 +209,19 @@ async def borrow_pod_mtu(cluster: Cluster, caller: Caller, mtu: int, timeout: fl
 
 
 OPERATIONS: dict[str, Operation] = {
-    one.__name__: one for one in (apply, borrow_pod_mtu, delete, get, learn_name, mark_unready, scale, status, wait)
+    one.__name__: one
+    for one in (
+        apply,
+        borrow_pod_mtu,
+        delete,
+        get,
+        kubeconfig,
+        learn_name,
+        list_kinds,
+        mark_unready,
+        scale,
+        status,
+        wait,
+        watch,
+    )
 }

@@ -15,7 +15,7 @@ from netlab.apiserver.store import Store
 from netlab.client.component import Component
 from netlab.client.manager import Manager
 from netlab.controllers.manager import CONTROLLERS
-from netlab.controllers.scheduler import Scheduler
+from netlab.controllers.scheduler.agent import Scheduler
 from netlab.errors import NetlabError
 from netlab.fabric import nodes
 from netlab.objects import core, kinds, pods
@@ -24,6 +24,12 @@ from netlab.objects.manifests import Manifests
 from netlab.policy.model import Model
 
 _SECONDS = 600
+_ANYWHERE = {
+    "tolerations": [{"operator": "Exists"}],
+    "topologySpreadConstraints": [],
+    "schedulingGates": [],
+    "schedulerName": "default-scheduler",
+}
 
 
 class _Nodes:
@@ -57,7 +63,7 @@ def _placeable(obj: Obj) -> Obj:
             for name in ("containers", "initContainers")
             if name in spec
         }
-        return {**spec, **containers, "nodeSelector": {}, "affinity": {}, "tolerations": [{"operator": "Exists"}]}
+        return {**spec, **containers, "nodeSelector": {}, "affinity": {}, **_ANYWHERE}
 
     kind, spec = kinds.of(obj), obj.get("spec", {})
     if kind is kinds.POD:

@@ -91,7 +91,7 @@ class Lab:
     def get(self, kind: str, name: str | None = None, *, namespace: str | None = "default", selector: str = "") -> Any:
         """One object if it is named, and otherwise a list. No namespace means all."""
         found = self._folder.call(
-            "get", kind=kinds.named(kind).name, namespace=namespace, names=[name] if name else [], selector=selector
+            "get", kind=self._folder.kind(kind).id, namespace=namespace, names=[name] if name else [], selector=selector
         )
         return found[0] if name else found
 

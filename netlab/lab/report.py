@@ -5,7 +5,7 @@ from typing import Any
 
 from netlab.apiserver.api import Api
 from netlab.node.network import POD_ROUTES
-from netlab.objects import core, kinds, pods, system
+from netlab.objects import core, faults, kinds, pods, system
 from netlab.objects.core import Obj
 
 _MOST_NAMED = 3
@@ -35,6 +35,8 @@ def _complaint(pod: Obj, nodes: set[str]) -> str:
         return f"Pending: the Topology has no node {pods.node(pod)}"
     messages = (one.get("message") for one in core.status(pod).get("conditions", ()) if one["status"] == "False")
     message = next(filter(None, messages), "")
+    if not pods.node(pod) and (scheduler := pod["spec"]["schedulerName"]) != "default-scheduler":
+        message = f"it waits for the scheduler {scheduler}, which the lab does not run"
     if core.status(pod)["phase"] == "Succeeded":
         return ""
     if pods.is_ready(pod) or core.is_terminating(pod):
@@ -58,4 +60,16 @@ def warnings(api: Api) -> list[str]:
         parts = core.status(obj).get("listeners") or core.status(obj).get("parents", ())
         messages = (one["message"] for part in parts for one in part["conditions"] if one["status"] == "False")
         found += [f"{core.title(obj)}: {message}" for message in dict.fromkeys(messages)]
-    return found + list(filter(None, routes))
+    return found + list(filter(None, routes)) + _control_plane(api)
+
+
+def _control_plane(api: Api) -> list[str]:
+    down = faults.outages(api.find(kinds.FAULT.id))
+    found = [
+        f"{target} is down, by Fault {name}" for target, name in down.items() if target.startswith(faults.COMPONENT)
+    ]
+    found += [f"node {core.name(one)} is not ready" for one in api.find(kinds.NODE.id) if not core.holds(one, "Ready")]
+    for owner in (one for kind in (*kinds.WORKLOADS, kinds.CRON_JOB) for one in api.find(kind.id)):
+        if refusal := core.condition(owner, core.REFUSED):
+            found.append(f"{core.title(owner)} cannot make its pods: {refusal['message']}")
+    return found

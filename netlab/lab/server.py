@@ -9,6 +9,7 @@ from typing import Any
 
 from netlab import wire
 from netlab.errors import Denied, NetlabError
+from netlab.kernel.netns import Home
 from netlab.lab import object_requests, traffic_requests
 from netlab.lab.caller import Caller
 from netlab.lab.cluster import Cluster
@@ -20,13 +21,13 @@ _log = logging.getLogger(__name__)
 
 
 class Server:
-    def __init__(self, lab: LabFolder, runtime: Runtime, failure: BaseException | None) -> None:
+    def __init__(self, lab: LabFolder, runtime: Runtime, home: Home, failure: BaseException | None) -> None:
         """If the lab cannot start, that is the answer to the first request, and then the daemon ends."""
         self._failure = failure
         self._done = asyncio.Event()
         try:
             if not failure:
-                self._cluster = Cluster(lab, runtime)
+                self._cluster = Cluster(lab, runtime, home)
                 if self._cluster.api.topology_object():
                     self._cluster.start()
         except (NetlabError, OSError) as error:

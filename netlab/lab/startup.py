@@ -17,9 +17,11 @@ from netlab import wire
 from netlab.datapath import loader
 from netlab.errors import Denied, Invalid, NetlabError
 from netlab.kernel import cgroup, libc
+from netlab.kernel.netns import Home
 from netlab.lab import state, teardown
 from netlab.lab.state import LabFolder
 from netlab.objects import core
+from netlab.objects.core import Obj
 from netlab.objects.manifests import Manifests
 
 Progress = Callable[[str], None]
@@ -43,6 +45,13 @@ def apply(lab: LabFolder, manifests: Manifests, timeout: float, progress: Progre
     return answer
 
 
+def restore(lab: LabFolder, objects: list[Obj], timeout: float, progress: Progress) -> dict[str, Any]:
+    """Everything in the kernel is built anew, from these objects alone."""
+    with starting(lab, Manifests(), timeout, progress, objects) as (answer, keep):
+        keep()
+    return answer
+
+
 def up(lab: LabFolder, manifests: Manifests, timeout: float, progress: Progress = lambda _: None) -> dict[str, Any]:
     with starting(lab, manifests, timeout, progress) as (answer, keep):
         keep()
@@ -51,7 +60,11 @@ def up(lab: LabFolder, manifests: Manifests, timeout: float, progress: Progress 
 
 @contextmanager
 def starting(
-    lab: LabFolder, manifests: Manifests, timeout: float, progress: Progress = lambda _: None
+    lab: LabFolder,
+    manifests: Manifests,
+    timeout: float,
+    progress: Progress = lambda _: None,
+    snapshot: list[Obj] | None = None,
 ) -> Iterator[tuple[dict[str, Any], Callable[[], None]]]:
     """A new lab lasts for the block, even if this process is killed, unless the block calls `keep`."""
     state.require_root()
@@ -67,6 +80,8 @@ def starting(
 
     try:
         with teardown.locked(lab):
+            if snapshot and lab.record.exists():
+                teardown.release(lab)
             if lab.is_running():
                 raise NetlabError(
                     f"lab {lab.name} is running already; change it with `netlab apply`, or name another with --lab"
@@ -76,6 +91,10 @@ def starting(
             resumed = lab.record.exists() and lab.database.exists()
             try:
                 _prepare(lab)
+                if snapshot:
+                    from netlab.lab import snapshots
+
+                    snapshots.install(lab, snapshot)
                 if resumed:
                     keep()
                 _spawn(lab, lifeline)
@@ -126,13 +145,13 @@ def _spawn(lab: LabFolder, lifeline: int) -> None:
 
     # Where this netlab is, for a daemon that starts in another folder.
     search_path = os.pathsep.join(map(os.path.abspath, sys.path))
-    with wire.listen(lab.api_socket) as api, open(lab.log, "ab") as log:
+    with wire.listen(lab.api_socket) as api, open(lab.log, "ab") as log, open(Home.current()) as home:
         subprocess.run(
-            [sys.executable, "-m", "netlab.lab.daemon", str(lab.path), str(api.fileno())],
+            [sys.executable, "-m", "netlab.lab.daemon", str(lab.path), str(api.fileno()), str(home.fileno())],
             stdin=lifeline,
             stdout=log,
             stderr=log,
-            pass_fds=[api.fileno()],
+            pass_fds=[api.fileno(), home.fileno()],
             cwd="/",
             env=os.environ | {"PYTHONPATH": search_path},
             start_new_session=True,

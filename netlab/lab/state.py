@@ -9,6 +9,7 @@ from typing import Any
 
 from netlab import wire
 from netlab.errors import NetlabError, suggestion
+from netlab.objects import kinds
 from netlab.wire import Message
 
 FORMAT = 1
@@ -35,6 +36,9 @@ class LabFolder:
         self.api_socket = self.path / "api.sock"
         self.servers_socket = self.path / "servers.sock"
         self.flows_socket = self.path / "flows.sock"
+        self.credentials = self.path / "pki"
+        self.port = self.path / "port"
+        self.kubeconfig = self.path.with_name(f".kube-{name}") / "config"  # outside, since only root may enter here
         self.node_files = self.path / "nodes"
         # One mount holds all that keeps kernel objects alive, so that one unmount lets them all go.
         self.kernel = self.path / "kernel"
@@ -79,6 +83,12 @@ class LabFolder:
 
     def call(self, operation: str, **arguments: Any) -> Any:
         return next(reply["answer"] for reply in self.stream(operation, **arguments) if "answer" in reply)
+
+    def kind(self, word: str) -> kinds.Kind:
+        """Only the daemon knows the custom ones."""
+        return kinds.find(word) or kinds.named(
+            word, [kinds.Kind(*one)._replace(versions=()) for one in self.call("list_kinds")]
+        )
 
 
 def temporary() -> LabFolder:

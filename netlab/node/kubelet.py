@@ -7,6 +7,7 @@ A pod that is deleted goes on serving until no Service sends it new clients.
 """
 
 import asyncio
+import shutil
 from functools import partial
 
 from netlab.client.component import Component
@@ -14,8 +15,9 @@ from netlab.node import podstatus, sites, worker
 from netlab.node.ipam import Ipam, Lease
 from netlab.node.machine import Machine
 from netlab.node.sandbox import Sandboxes
+from netlab.node.static import StaticPods
 from netlab.node.worker import Worker
-from netlab.objects import core, faults, kinds, pods, targets
+from netlab.objects import core, faults, kinds, pods, targets, topology
 from netlab.objects.core import Key, Obj
 from netlab.objects.topology import Node
 from netlab.servers.site import Site
@@ -26,7 +28,7 @@ class Kubelet:
         self._component, self._node, self._machine, self._runtime = component, node, machine, machine.runtime
         self._sandboxes = Sandboxes(node, machine)
         self._ipam = Ipam(node, machine.folder(node))
-        self._leases: dict[str, Lease] = {}  # by the pod's uid
+        self._leases: dict[str, Lease] = {}  # by the pod's run_id
         self._unwired: set[str] = set()
         self._sites: dict[str, Site] = {}
         self._workers: dict[str, tuple[Worker, asyncio.Task[None]]] = {}
@@ -39,6 +41,7 @@ class Kubelet:
         self._labelled = self._pods.index(pods.label_terms)
         self._selecting = component.informer(kinds.SERVICE).index(pods.selector_terms)
         self._wake = component.trigger(self._sync, kinds.TOPOLOGY)
+        self._static = StaticPods(component, node, machine, self._wake)
         self._pods.on_change(self._pod_changed)
         component.informer(kinds.SERVICE).on_either(self._service_changed)
         component.informer(kinds.FAULT).on_either(self._fault_changed)
@@ -46,8 +49,8 @@ class Kubelet:
             component.informer(kind)
 
     def _pod_changed(self, old: Obj | None, new: Obj | None) -> None:
-        if old and (not new or core.uid(new) != core.uid(old)):
-            self._gone.add(core.uid(old))
+        if old and (not new or pods.run_id(new) != pods.run_id(old)) and not self._static.wants(old):
+            self._gone.add(pods.run_id(old))
         if new:
             self._dirty.add(core.key(new))
         self._wake()
@@ -74,9 +77,12 @@ class Kubelet:
             self._sandboxes.set_mtu(
                 [one.endpoint for uid, one in self._leases.items() if uid not in self._unwired], mtu
             )
+        self._gone |= await self._static.sync()
+        await self._pods.catch_up()
         dirty, gone, self._dirty, self._gone = self._dirty, self._gone, set(), set()
         try:
             changed = [pod for key in sorted(dirty) if (pod := self._pods.get(key))]
+            changed = [pod for pod in changed if not (core.is_terminating(pod) and self._static.wants(pod))]
             await self._stop(gone, [pod for pod in changed if core.is_terminating(pod) and self._has_ended(pod)])
             living = [pod for pod in changed if not core.is_terminating(pod)]
             await self._start(await self._wire(living), only=resuming)
@@ -90,8 +96,8 @@ class Kubelet:
         """Pods keep the addresses in their status, and are wired again in case the kernel has lost them."""
         for pod in self._pods.all():
             if pods.endpoint(pod):
-                self._leases[core.uid(pod)] = Lease(pods.endpoint(pod), pods.address(pod))
-                self._ipam.hold(self._leases[core.uid(pod)])
+                self._leases[pods.run_id(pod)] = Lease(pods.endpoint(pod), pods.address(pod))
+                self._ipam.hold(self._leases[pods.run_id(pod)])
         self._unwired = set(self._leases)
         await self._sandboxes.remove(
             sorted(self._sandboxes.existing() - {one.endpoint for one in self._leases.values()})
@@ -99,7 +105,7 @@ class Kubelet:
 
     def _has_ended(self, pod: Obj) -> bool:
         """Starts ending it, if that takes time."""
-        uid, served = core.uid(pod), bool(self._services_of(pod))
+        uid, served = pods.run_id(pod), bool(self._services_of(pod))
         if uid not in self._ending and (served or _has_commands(pod)):
             self._ending[uid] = self._component.spawn(self._end(pod, served), holds_barrier=True)
         return uid not in self._ending or self._ending[uid].done()
@@ -108,8 +114,8 @@ class Kubelet:
         try:
             if served:
                 await self._machine.services_settled()
-                await self._runtime.drain(self._node.namespace, core.uid(pod))
-            await self._stop_commands(core.uid(pod), pods.grace_period(pod))
+                await self._runtime.drain(self._node.namespace, pods.run_id(pod))
+            await self._stop_commands(pods.run_id(pod), pods.grace_period(pod))
         finally:
             self._look_again(core.key(pod))
 
@@ -119,7 +125,7 @@ class Kubelet:
         await self._runtime.stop(uid, grace)
 
     async def _stop(self, gone: set[str], terminating: list[Obj]) -> None:
-        uids = gone | set(map(core.uid, terminating))
+        uids = gone | set(map(pods.run_id, terminating))
         if not uids:
             return
         await self._runtime.configure(self._node.namespace, dict.fromkeys(uids))
@@ -134,16 +140,19 @@ class Kubelet:
             if lease := self._leases.pop(uid, None):
                 self._ipam.release(lease)
         for pod in terminating:
-            await self._component.delete(pod, now=True)
+            if await self._component.delete(pod, now=True) and pods.address(pod):
+                self._say(pod, "Killing", f"stopped, and {pods.address(pod)} is free")
         # An address or a port may have come free.
         for pod in self._pods.all():
             if not pods.address(pod) or core.condition(pod, pods.LISTENING).get("status") == "False":
-                self._sites.pop(core.uid(pod), None)
+                self._sites.pop(pods.run_id(pod), None)
                 self._pod_changed(None, pod)
 
     async def _wire(self, living: list[Obj]) -> list[Obj]:
         """Returns the pods that may run."""
-        new = [core.uid(pod) for pod in living if not pods.on_host_network(pod) and core.uid(pod) not in self._leases]
+        new = [
+            pods.run_id(pod) for pod in living if not pods.on_host_network(pod) and pods.run_id(pod) not in self._leases
+        ]
         leased = dict(zip(new, self._ipam.allocate(len(new)), strict=False))
         self._leases |= leased
         self._unwired |= leased.keys()
@@ -151,11 +160,14 @@ class Kubelet:
         self._unwired.clear()
         cleared = []
         for pod in living:
-            lease = self._leases.get(core.uid(pod))
+            lease = self._leases.get(pods.run_id(pod))
             if not lease and not pods.on_host_network(pod):
                 await self._component.update_status(pod, podstatus.without_address(pod, self._node))
                 continue
             stored = await self._component.update_status(pod, podstatus.wired(pod, self._node, lease))
+            if stored and not pods.address(pod):
+                place = f"on {topology.pod_veth(lease.endpoint)}" if lease else "in the host's network"
+                self._say(pod, "AddressAssigned", f"{pods.address(stored)} {place} of {self._node.name}")
             if stored and (not lease or core.holds(stored, pods.POLICY_IN_FORCE)):
                 cleared.append(stored)
         return cleared
@@ -163,19 +175,26 @@ class Kubelet:
     async def _start(self, cleared: list[Obj], *, only: bool) -> None:
         lab = self._component.topology()
         wanted = {
-            core.uid(pod): sites.of(pod, targets.of_pod(pod, lab).netns, self._services_of(pod)) for pod in cleared
+            pods.run_id(pod): sites.of(pod, targets.of_pod(pod, lab).netns, self._services_of(pod)) for pod in cleared
         }
         news = {uid: site for uid, site in wanted.items() if only or self._sites.get(uid) != site}
         problems = await self._runtime.configure(self._node.namespace, news, only=only) if news or only else {}
         self._sites |= news
         for pod in cleared:
-            problem = problems.get(core.uid(pod), core.condition(pod, pods.LISTENING).get("message", ""))
+            problem = problems.get(pods.run_id(pod), core.condition(pod, pods.LISTENING).get("message", ""))
             status = podstatus.running(pod, await self._containers(pod), problem or "", self._held_back(pod))
-            await self._component.update_status(pod, status)
+            if await self._component.update_status(pod, status) and pods.is_ready(status) != pods.is_ready(pod):
+                why_not = core.condition(status, "Ready").get("message", "its containers have ended")
+                self._say(
+                    pod, *("Ready", "its containers are ready") if pods.is_ready(status) else ("NotReady", why_not)
+                )
+
+    def _say(self, pod: Obj, reason: str, message: str) -> None:
+        self._component.event(pod, f"kubelet-{self._node.name}", reason, message)
 
     async def _containers(self, pod: Obj) -> list[worker.Container]:
-        uid = core.uid(pod)
-        if uid in self._workers and self._workers[uid][0].pod["spec"] != pod["spec"]:
+        uid = pods.run_id(pod)
+        if uid in self._workers and worker.all_containers(self._workers[uid][0].pod) != worker.all_containers(pod):
             await self._stop_commands(uid, 0)
             pod = core.with_status(pod, containerStatuses=[], initContainerStatuses=[])
         if not worker.is_needed(pod):
@@ -206,7 +225,7 @@ class Kubelet:
 
 
 def _has_commands(pod: Obj) -> bool:
-    return any(pods.is_real(one) for group in ("containers", "initContainers") for one in pod["spec"].get(group, ()))
+    return any(map(pods.is_real, worker.all_containers(pod)))
 
 
 async def retire(node: Node, machine: Machine) -> None:
@@ -219,3 +238,4 @@ async def retire(node: Node, machine: Machine) -> None:
     machine.namespaces.remove(node.proxy_namespace)
     sandboxes = Sandboxes(node, machine)
     await sandboxes.remove(sorted(sandboxes.existing()))
+    shutil.rmtree(machine.folder(node) / pods.STATIC_FOLDER, ignore_errors=True)

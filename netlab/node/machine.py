@@ -2,11 +2,12 @@
 
 import shutil
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from netlab.datapath.maps import Maps
 from netlab.kernel import veth
+from netlab.kernel.inotify import Folders
 from netlab.kernel.netlink import Request
 from netlab.kernel.netns import Namespaces
 from netlab.objects import pods
@@ -22,6 +23,7 @@ class Machine:
     runtime: Runtime
     files: Path
     services_settled: Callable[[], Awaitable[None]]  # the barrier, for all that sends a Service's clients to pods
+    folders: Folders = field(default_factory=Folders)
 
     def judge_after_nat(self, index: int) -> list[Request]:
         """For each device by which a packet can leave a node that translates Services."""

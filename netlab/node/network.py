@@ -74,7 +74,7 @@ class NetworkAgent:
             "host-gw needs nodes on one segment; use vxlan, with directRouting if you like"
         )
         new = core.with_condition(new, POD_ROUTES, not unreachable, message=message if unreachable else "")
-        await self._component.update_status(old, core.with_condition(new, "Ready", True, "KubeletReady"))
+        await self._component.update_status(old, new)
 
     def _write_subnet_env(self, lab: Topology) -> None:
         text = (

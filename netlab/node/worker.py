@@ -43,18 +43,18 @@ class Container:
         return status
 
 
-def _all(pod: Obj) -> list[Obj]:
+def all_containers(pod: Obj) -> list[Obj]:
     return [*pod["spec"].get("initContainers", ()), *pod["spec"].get("containers", ())]
 
 
 def is_needed(pod: Obj) -> bool:
-    return any(pods.is_real(one) or health.is_sent(one.get("readinessProbe")) for one in _all(pod))
+    return any(pods.is_real(one) or health.is_sent(one.get("readinessProbe")) for one in all_containers(pod))
 
 
 def plain_containers(pod: Obj) -> list[Container]:
     """Of a pod that needs no worker."""
     running = {"running": {"startedAt": core.status(pod)["startTime"]}}
-    return [Container(one, at, running, ready=True) for at, one in enumerate(_all(pod))]
+    return [Container(one, at, running, ready=True) for at, one in enumerate(all_containers(pod))]
 
 
 class Worker:
@@ -65,7 +65,8 @@ class Worker:
         self._target, self._node, self._machine, self._objects, self._changed = target, node, machine, objects, changed
         self.pod = target.obj
         self.containers = [
-            Container(one, at, {"waiting": {"reason": "PodInitializing"}}) for at, one in enumerate(_all(self.pod))
+            Container(one, at, {"waiting": {"reason": "PodInitializing"}})
+            for at, one in enumerate(all_containers(self.pod))
         ]
         status = core.status(self.pod)
         known = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
@@ -150,7 +151,7 @@ class Worker:
         container.settled.set()
 
     def _id(self, container: Container) -> str:
-        return f"{core.uid(self.pod)}-{container.position}-{container.restarts}-"
+        return f"{pods.run_id(self.pod)}-{container.position}-{container.restarts}-"
 
     def _launch(self, container: Container) -> Launch:
         view = environment.of(self._target, self._objects)

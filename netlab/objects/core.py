@@ -12,6 +12,8 @@ Obj = dict[str, Any]
 Key = tuple[str, str]  # namespace ("" if it has none) and name
 
 OWNER = "netlab.local/owner"  # KIND/NAME of an owner that the manifests did not include
+ORPHAN, FOREGROUND = "orphan", "foregroundDeletion"  # finalizers that the garbage collector acts on
+REFUSED = "ReplicaFailure"  # a workload's condition, while it may not create what it needs
 REVISION = "deployment.kubernetes.io/revision"
 
 
@@ -75,8 +77,18 @@ def reference(owner: Obj) -> Obj:
     return {**fields, "name": name(owner), "uid": uid(owner), "controller": True, "blockOwnerDeletion": True}
 
 
+def mention(obj: Obj) -> Obj:
+    """As an ObjectReference."""
+    own = {field: obj["metadata"][field] for field in ("namespace", "name", "uid") if field in obj["metadata"]}
+    return {"apiVersion": obj["apiVersion"], "kind": obj["kind"], **own}
+
+
+def timestamp(seconds: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+
+
 def now() -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    return timestamp(time.time())
 
 
 def seconds_since(timestamp: str) -> float:

@@ -87,9 +87,7 @@ def of_container(container: Obj, pod: Obj, view: View, objects: Objects) -> dict
         stored = objects.find(kind.name, core.namespace(pod), reference.get("name", ""))
         found: dict[str, str] = stored[0].get("data", {}) if stored else {}
         if stored and kind is kinds.SECRET:
-            found = {key: base64.b64decode(text).decode() for key, text in found.items()} | stored[0].get(
-                "stringData", {}
-            )
+            found = {key: base64.b64decode(text).decode() for key, text in found.items()}
         if not reference.get("optional") and not (stored and reference.get("key") in (None, *found)):
             raise NetlabError(
                 f"{kind.name} {reference.get('name')} is missing" + (f" its key {reference['key']}" if stored else "")

@@ -9,12 +9,11 @@ RANKED = "NodesRanked"  # the scheduler's verdict on each node
 
 
 def new(about: Obj, source: str, reason: str, message: str, warning: bool) -> Obj:
-    now, metadata = core.now(), about["metadata"]
-    involved = {field: metadata[field] for field in ("namespace", "name", "uid") if field in metadata}
+    now = core.now()
     return kinds.EVENT.new(
         f"{core.name(about)[:230]}.{time.time_ns():x}",
         core.namespace(about) or "default",
-        involvedObject={"apiVersion": about["apiVersion"], "kind": about["kind"], **involved},
+        involvedObject=core.mention(about),
         type="Warning" if warning else "Normal",
         reason=reason,
         message=message,

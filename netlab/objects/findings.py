@@ -9,12 +9,17 @@ from netlab.errors import FieldPath, Invalid
 class Findings:
     errors: list[Invalid] = field(default_factory=list)
     warnings: list[Invalid] = field(default_factory=list)
+    tolerated: list[Invalid] = field(default_factory=list)  # the warnings that are errors to Kubernetes
 
     def error(self, path: FieldPath, message: str) -> None:
         self.errors.append(Invalid(path, message))
 
     def warn(self, path: FieldPath, message: str) -> None:
         self.warnings.append(Invalid(path, message))
+
+    def tolerate(self, path: FieldPath, message: str) -> None:
+        self.warn(path, message)
+        self.tolerated.append(self.warnings[-1])
 
     def within(self, path: FieldPath, value: float | None, low: float, high: float) -> None:
         if value is not None and not low <= value <= high:

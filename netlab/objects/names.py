@@ -1,12 +1,13 @@
-"""What names, labels, selectors and CIDRs may look like."""
+"""What names, labels, selectors, ports and addresses may look like."""
 
 import re
-from ipaddress import ip_network
+from ipaddress import ip_address, ip_network
 
 from netlab.errors import FieldPath
 from netlab.objects.core import Obj
 from netlab.objects.findings import Findings
 
+PROTOCOLS = ("TCP", "UDP", "SCTP")
 _SUBDOMAIN = re.compile(r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?")
 _LABEL = re.compile(r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
 
@@ -18,7 +19,7 @@ def check_name(path: FieldPath, name: str, findings: Findings, *, plain: bool = 
     elif len(name) > 253 or not name.isprintable() or " " in name or "/" in name:
         findings.error(path, f"{name[:60]!r} must be at most 253 printable characters, with no space or slash")
     elif plain and not _SUBDOMAIN.fullmatch(name):
-        findings.warn(path, f"Kubernetes would refuse {name!r}: names are lower-case letters, digits, '-' and '.'")
+        findings.tolerate(path, f"Kubernetes would refuse {name!r}: names are lower-case letters, digits, '-' and '.'")
 
 
 def check_labels(path: FieldPath, labels: dict[str, str], findings: Findings) -> None:
@@ -27,9 +28,9 @@ def check_labels(path: FieldPath, labels: dict[str, str], findings: Findings) ->
         if not (key + value).isprintable():
             findings.error(path, f"the label {key!r}: {value!r} has characters that cannot be printed")
         elif not _LABEL.fullmatch(name) or (slash and not _SUBDOMAIN.fullmatch(prefix)):
-            findings.warn((*path, key), "Kubernetes would refuse this label key")
+            findings.tolerate((*path, key), "Kubernetes would refuse this label key")
         elif value and not _LABEL.fullmatch(value):
-            findings.warn((*path, key), f"Kubernetes would refuse the label value {value[:70]!r}")
+            findings.tolerate((*path, key), f"Kubernetes would refuse the label value {value[:70]!r}")
 
 
 def check_selector(path: FieldPath, selector: Obj, findings: Findings) -> None:
@@ -64,3 +65,20 @@ def check_block(path: FieldPath, block: Obj, findings: Findings) -> None:
         if outer and (network.network_address not in outer or network.prefixlen <= outer.prefixlen):
             findings.error((*path, *place), f"{text} is not a smaller part of {outer}")
         outer = outer or network
+
+
+def check_port(path: FieldPath, value: int | str | None, findings: Findings) -> None:
+    if not isinstance(value, str):
+        findings.within(path, value, 1, 65535)
+    elif not any(letter.isalpha() for letter in value):
+        findings.error(path, f"{value!r} is taken for a port's name; write a number without quotes")
+
+
+def check_address(path: FieldPath, text: str, findings: Findings, *, reachable: bool = False) -> None:
+    try:
+        address = ip_address(text)
+    except ValueError:
+        return findings.error(path, f"{text!r} is not an IP address")
+    if reachable and (address.is_loopback or address.is_multicast or address.is_unspecified or address.is_reserved):
+        findings.error(path, f"{text} is a special address, which no client could use")
+    return None

@@ -23,6 +23,13 @@ def record(obj: Obj, file: str, line_of: Callable[[FieldPath], int]) -> Obj:
     return core.with_annotations(obj, {_ANNOTATION: json.dumps({"file": file, "lines": lines}, separators=(",", ":"))})
 
 
+def forget(obj: Obj) -> Obj:
+    """For a policy that is no longer as its file has it."""
+    return core.with_metadata(
+        obj, annotations={k: text for k, text in core.annotations(obj).items() if k != _ANNOTATION}
+    )
+
+
 def locator(obj: Obj) -> Callable[[FieldPath], str]:
     """From the path of a rule, or of nothing, to FILE:LINE; empty if the policy came from no file."""
     with suppress(KeyError, ValueError):

@@ -13,6 +13,7 @@ LISTENING = "netlab.local/Listening"
 UNREADY = "netlab.local/unready"  # an annotation, set by `netlab unready`
 # A pod from a node's folder has both annotations, with the digest of its manifest.
 STATIC, MIRROR = "kubernetes.io/config.hash", "kubernetes.io/config.mirror"
+STATIC_FOLDER = "manifests"
 HOST_IMAGE = "netlab/host"
 
 
@@ -37,11 +38,17 @@ def has_finished(pod: Obj) -> bool:
 
 
 def grace_period(pod: Obj) -> int:
-    return max(int(pod["spec"].get("terminationGracePeriodSeconds", 30)), 0)
+    return max(int(pod["metadata"].get("deletionGracePeriodSeconds", pod["spec"]["terminationGracePeriodSeconds"])), 0)
+
+
+def run_id(pod: Obj) -> str:
+    """What its kubelet knows it by. A static pod keeps this when its mirror is made anew."""
+    digest = core.annotations(pod).get(STATIC, "")
+    return digest if len(digest) == 32 and digest.isalnum() else core.uid(pod)
 
 
 def log_name(pod: Obj, position: int, run: int) -> str:
-    return f"logs/{core.uid(pod)}/{position}-{run}.log"
+    return f"logs/{run_id(pod)}/{position}-{run}.log"
 
 
 def declared_ports(pod: Obj) -> list[tuple[str, Port]]:
@@ -102,7 +109,7 @@ def is_ready(pod: Obj) -> bool:
 def workload(pod: Obj) -> tuple[str, str]:
     """The kind and name of what a user would say the pod belongs to; itself, if nothing."""
     owner = core.controller(pod)
-    if owner:
+    if owner and owner["kind"] != "Node":
         kind, name = owner["kind"], owner["name"]
         suffix = "-" + core.labels(pod).get("pod-template-hash", "")
         if kind == "ReplicaSet" and name.endswith(suffix):

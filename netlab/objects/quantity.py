@@ -20,3 +20,12 @@ def millis(value: str | float) -> int:
     if not found or found[2] not in _SUFFIXES:
         raise ValueError(f"{value!r} is not a quantity such as 500m, 2 or 64Mi")
     return -int(-Fraction(found[1]) * _SUFFIXES[found[2]] * 1000 // 1)
+
+
+def share(amount: int | str, total: int, *, round_up: bool) -> int:
+    """A number, or a percentage of the total."""
+    if isinstance(amount, int) and amount >= 0:
+        return amount
+    if not re.fullmatch(r"\d{1,9}%", str(amount)):
+        raise ValueError(f"must be a number or a percentage such as 25%, not {amount!r}")
+    return (int(str(amount)[:-1]) * total + 99 * round_up) // 100

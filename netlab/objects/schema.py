@@ -60,8 +60,8 @@ def _classes(module: str) -> dict[str, str]:
 
 
 @cache
-def _fields(model: Model) -> dict[str, Any]:
-    fields = {}
+def fields(model: Model) -> dict[str, Any]:
+    found = {}
     for name, hint in re.findall(r"(?m)^    (\w+): '([^']+)'", _classes(model.module)[model.name]):
         inner = re.findall(r"[\w.]+", hint)[-1]
         module, _, target = inner.rpartition(".")
@@ -69,8 +69,8 @@ def _fields(model: Model) -> dict[str, Any]:
         schema = _SCALARS.get(inner) or _SCALARS.get(f"{module}.{target}") or Model(module, target)
         if inner == "dict" and name in _TEXT_MAPS:
             schema = Map(str)
-        fields[name.removesuffix("_")] = [schema] if "List[" in hint else schema
-    return fields
+        found[name.removesuffix("_")] = [schema] if "List[" in hint else schema
+    return found
 
 
 def _show(value: Any) -> str:
@@ -90,7 +90,7 @@ def conform(value: Any, schema: Any, findings: Findings, *, strict: bool) -> Any
         if isinstance(schema, CountOr):
             schema = int if type(value) is int else schema.otherwise
         if isinstance(schema, Model):
-            schema = _fields(schema)
+            schema = fields(schema)
         if schema is object:
             return value
         if isinstance(schema, list):

@@ -53,6 +53,11 @@ def from_spec(spec: Obj) -> Selector:
     )
 
 
+def of_workload(workload: Obj) -> Selector:
+    selector = workload["spec"].get("selector", {})
+    return equal_to(selector) if workload["kind"] == "ReplicationController" else from_spec(selector)
+
+
 def to_text(selector: Selector) -> str:
     return ",".join(map(str, selector))
 

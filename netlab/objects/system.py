@@ -1,10 +1,11 @@
 """The pods that a lab adds to the user's: the cluster's DNS, and a proxy for each Gateway."""
 
-from netlab.objects import core, kinds
+from netlab.objects import core, kinds, taints
 from netlab.objects.core import Key, Obj
 from netlab.objects.topology import Topology
 
 LABEL = "netlab.local/system"
+KUBERNETES_VERSION = "v1.34.0+netlab"  # whose behaviour is followed
 CLUSTER_DOMAIN = "cluster.local"
 DNS_SERVICE = ("kube-system", "kube-dns")
 INGRESS = ("kube-system", "netlab-ingress")
@@ -20,9 +21,12 @@ def gateway_key(obj: Obj) -> Key:
     return INGRESS if kinds.of(obj) is kinds.INGRESS else (core.namespace(obj), f"{core.name(obj)[:50]}-gateway")
 
 
-def deployment(key: Key, labels: dict[str, str], container: Obj) -> Obj:
-    """One pod that any node may take."""
-    pod = {"containers": [container], "tolerations": [{"operator": "Exists"}]}
+def deployment(key: Key, labels: dict[str, str], container: Obj, lab: Topology) -> Obj:
+    """One pod that any node of the Topology may take. Having no twin, it leaves a failed node at once."""
+    keys = sorted({taint["key"] for node in lab.nodes.values() for taint in node.spec.get("taints", ())})
+    leaving = {"key": taints.UNREACHABLE, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 0}
+    tolerations = [*({"key": key, "operator": "Exists"} for key in keys), leaving]
+    pod = {"containers": [container], "tolerations": tolerations, "priorityClassName": "system-cluster-critical"}
     spec = {
         "replicas": 1,
         "selector": {"matchLabels": labels},
@@ -43,5 +47,5 @@ def dns_objects(lab: Topology) -> list[Obj]:
     }
     return [
         kinds.SERVICE.new(name, namespace, metadata={"labels": labels}, spec=spec),
-        deployment(DNS_SERVICE, labels, container),
+        deployment(DNS_SERVICE, labels, container, lab),
     ]

@@ -120,11 +120,14 @@ def _check_node(path: FieldPath, node: Obj, segments: list[str], findings: Findi
         except ValueError as error:
             findings.error((*path, resource), str(error))
     check_labels((*path, "labels"), node.get("labels", {}), findings)
-    for at, taint in enumerate(node.get("taints", ())):
+    check_taints((*path, "taints"), node.get("taints", []), findings)
+
+
+def check_taints(path: FieldPath, taints: list[Obj], findings: Findings) -> None:
+    for at, taint in enumerate(taints):
         if not taint.get("key"):
-            findings.error((*path, "taints", at, "key"), "is required")
-        effects = "NoSchedule", "PreferNoSchedule", "NoExecute"
-        findings.one_of((*path, "taints", at, "effect"), taint.get("effect", ""), *effects)
+            findings.error((*path, at, "key"), "is required")
+        findings.one_of((*path, at, "effect"), taint.get("effect", ""), "NoSchedule", "PreferNoSchedule", "NoExecute")
 
 
 def _check_addresses(spec: Obj, own_pool: bool, findings: Findings) -> None:

@@ -85,6 +85,9 @@ class Driver:
         namespace, _, name = path.rpartition("/")
         return self.folder.call("get", kind=kind, namespace=namespace or "default", names=[name])[0]
 
+    def all(self, kind, namespace="default"):
+        return self.folder.call("get", kind=kind, namespace=namespace)
+
     def pods(self, selector="", namespace="default"):
         return self.folder.call("get", kind="Pod", namespace=namespace, selector=selector)
 

@@ -1,0 +1,1 @@
+"""Kubernetes' REST API, for kubectl and the client libraries."""

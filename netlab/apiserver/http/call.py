@@ -1,0 +1,118 @@
+"""What a request's path and method ask for, and how a failure is told."""
+
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from netlab.apiserver.api import Api
+from netlab.apiserver.rbac import Access
+from netlab.errors import Conflict, Denied, Exists, Expired, Forbidden, Invalid, NetlabError, NotFound, dotted
+from netlab.objects import kinds
+from netlab.objects.core import Key, Obj
+from netlab.objects.kinds import Kind
+from netlab.objects.review import Requester
+
+_VERBS = {"GET": "get", "HEAD": "get", "POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
+
+
+class Failure(NetlabError):
+    """One that only HTTP has."""
+
+    def __init__(self, code: int, reason: str, message: str, details: Obj | None = None) -> None:
+        super().__init__(message)
+        self.code, self.reason, self.details = code, reason, details or {}
+
+
+def bad_request(message: str) -> Failure:
+    return Failure(400, "BadRequest", message)
+
+
+def no_such_resource() -> Failure:
+    return Failure(404, "NotFound", "the server could not find the requested resource")
+
+
+def not_allowed() -> Failure:
+    return Failure(405, "MethodNotAllowed", "the server does not allow this method on the requested resource")
+
+
+def flag(request: web.Request, name: str) -> bool:
+    return request.query.get(name, "").lower() in ("true", "1")
+
+
+def parse(request: web.Request) -> tuple[Access, str]:
+    """Also the API version."""
+    parts, verb = request.path.strip("/").split("/"), _VERBS.get(request.method, "")
+    length = {"api": 2, "apis": 3}.get(parts[0], len(parts))
+    api_version, rest = "/".join(parts[1:length]), parts[length:]
+    if not rest:
+        return Access(verb, path="/" + "/".join(parts)), ""
+    namespace = rest[1] if rest[0] == "namespaces" and len(rest) > 1 else ""
+    if namespace and len(rest) > 2 and rest[2] not in ("status", "finalize"):
+        rest = rest[2:]
+    resource, name = "/".join([rest[0], *rest[2:]]), "".join(rest[1:2])
+    if verb == "get" and (flag(request, "watch") or not name):
+        verb = "watch" if flag(request, "watch") else "list"
+        name = name or dict(term.partition("=")[::2] for term in fields(request)).get("metadata.name", "").lstrip("=")
+    elif verb == "delete" and not name:
+        verb = "deletecollection"
+    elif resource == "pods/exec":
+        verb = "create"  # though a WebSocket starts with GET
+    return Access(verb, api_version.rpartition("/")[0], resource, namespace, name), api_version
+
+
+def fields(request: web.Request) -> list[str]:
+    return list(filter(None, request.query.get("fieldSelector", "").split(",")))
+
+
+@dataclass(frozen=True)
+class Call:
+    request: web.Request
+    api: Api
+    by: Requester
+    access: Access
+    api_version: str
+    kind: Kind
+
+    @property
+    def key(self) -> Key:
+        return self.access.namespace if self.kind.namespaced else "", self.access.name
+
+    def stored(self) -> Obj:
+        return self.api.get(self.kind, self.key)
+
+    def served(self, obj: Obj) -> Obj:
+        return obj if obj["apiVersion"] == self.api_version else {**obj, "apiVersion": self.api_version}
+
+
+def status(error: NetlabError, kind: Kind | None = None, name: str = "") -> Obj:
+    """In Kubernetes' words, which kubectl and other clients go by."""
+    code, reason, message = 400, "BadRequest", str(error)
+    subject = f'{kind.resource} "{name}"' if kind else ""
+    details: Obj = {"name": name, "group": kind.group, "kind": kind.plural} if kind else {}
+    match error:
+        case Failure():
+            code, reason, details = error.code, error.reason, error.details
+        case Denied():
+            code, reason, details = error.code, error.reason, {}
+        case Invalid() if kind:
+            title = ".".join(filter(None, (kind.name, kind.group)))
+            code, reason, message = 422, "Invalid", f'{title} "{name}" is invalid: {error}'
+            cause = {"reason": "FieldValueInvalid", "message": error.message, "field": dotted(error.path)}
+            details |= {"kind": kind.name, "causes": [cause]}
+        case NotFound():
+            code, reason, message = 404, "NotFound", f"{subject} not found"
+        case Exists():
+            code, reason, message = 409, "AlreadyExists", f"{subject} already exists"
+        case Conflict():
+            code, reason, message = 409, "Conflict", f"Operation cannot be fulfilled on {subject}: {error}"
+        case Forbidden():
+            code, reason = 403, "Forbidden"
+        case Expired():
+            code, reason, details = 410, "Expired", {}
+    told = {"status": "Failure", "message": message, "reason": reason, "code": code}
+    details = {field: value for field, value in details.items() if value}
+    return {"kind": "Status", "apiVersion": "v1", "metadata": {}, **told, **({"details": details} if details else {})}
+
+
+def missing_namespace(name: str) -> Failure:
+    return Failure(404, "NotFound", f'namespaces "{name}" not found', {"name": name, "kind": kinds.NAMESPACE.plural})

@@ -1,0 +1,52 @@
+"""Who a request is from."""
+
+from aiohttp import web
+
+from netlab.apiserver import rbac
+from netlab.apiserver.credentials import Authority
+from netlab.apiserver.http.call import Failure, bad_request
+from netlab.apiserver.rbac import Access
+from netlab.objects import core, kinds
+from netlab.objects.review import User
+from netlab.objects.targets import Objects
+
+_ACCOUNT = "system:serviceaccount:"
+
+
+def _user(name: str, groups: list[str]) -> User:
+    if name.startswith(_ACCOUNT) and not groups:
+        groups = ["system:serviceaccounts", f"system:serviceaccounts:{name.split(':')[2]}"]
+    return User(name, tuple(dict.fromkeys([*groups, "system:authenticated"])))
+
+
+def by_certificate(request: web.Request) -> User | None:
+    """TLS has checked it already."""
+    subject = [pair for part in (request.get_extra_info("peercert") or {}).get("subject", ()) for pair in part]
+    groups = [value for field, value in subject if field == "organizationName"]
+    return _user(dict(subject).get("commonName", ""), groups) if subject else None
+
+
+def _by_token(request: web.Request, authority: Authority, objects: Objects) -> User | None:
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not (claims := authority.bearer(token)):
+        return None
+    namespace, account = claims["kubernetes.io"]["namespace"], claims["kubernetes.io"]["serviceaccount"]
+    found = objects.find(kinds.SERVICE_ACCOUNT.id, namespace, account["name"])
+    return _user(claims["sub"], []) if found and core.uid(found[0]) == account["uid"] else None
+
+
+def authenticate(request: web.Request, authority: Authority, objects: Objects) -> User:
+    """With --as, the one who is impersonated."""
+    user = by_certificate(request) or _by_token(request, authority, objects)
+    if not user:
+        raise Failure(401, "Unauthorized", "Unauthorized")
+    name, groups = request.headers.get("Impersonate-User"), request.headers.getall("Impersonate-Group", [])
+    if not name:
+        if groups:
+            raise bad_request("impersonating a group needs a user")
+        return user
+    namespace, _, account = name.removeprefix(_ACCOUNT).partition(":")
+    asked = ("serviceaccounts", namespace, account) if name.startswith(_ACCOUNT) else ("users", "", name)
+    for resource in (asked, *(("groups", "", group) for group in groups)):
+        rbac.require(objects, user, Access("impersonate", "", *resource))
+    return _user(name, groups)

@@ -1,0 +1,95 @@
+"""JSON, merge and strategic merge patches."""
+
+from typing import Any
+
+import jsonpatch
+
+from netlab.apiserver.http.call import Failure, bad_request
+from netlab.objects.core import Obj
+
+JSON, MERGE, STRATEGIC = (f"application/{name}-patch+json" for name in ("json", "merge", "strategic-merge"))
+_BY_NAME = (
+    "containers",
+    "initContainers",
+    "env",
+    "volumes",
+    "imagePullSecrets",
+    "secrets",
+    "schedulingGates",
+    "resourceClaims",
+)
+# The lists that a strategic patch merges, with the field that tells their items apart. Others are replaced.
+_MERGE_KEYS = dict.fromkeys(_BY_NAME, "name") | {
+    "conditions": "type",
+    "finalizers": "",
+    "hostAliases": "ip",
+    "ownerReferences": "uid",
+    "topologySpreadConstraints": "topologyKey",
+    "volumeDevices": "devicePath",
+    "volumeMounts": "mountPath",
+}
+_PORT_KEYS = {"containers": "containerPort", "initContainers": "containerPort", "spec": "port"}  # by where they are
+
+
+def apply(content_type: str, obj: Obj, patch: Any, *, custom: bool) -> Any:
+    known = (JSON, MERGE) if custom else (JSON, MERGE, STRATEGIC)
+    if content_type not in known:
+        advice = "; netlab has no server-side apply" if "apply" in content_type else ""
+        message = f"the body of the request was in an unknown format - accepted media types include: {', '.join(known)}"
+        raise Failure(415, "UnsupportedMediaType", message + advice)
+    try:
+        if content_type == JSON:
+            return jsonpatch.JsonPatch(patch).apply(obj)
+        return _merge(obj, patch) if content_type == MERGE else _strategic(obj, patch, "")
+    except (jsonpatch.JsonPatchException, jsonpatch.JsonPointerException) as error:
+        raise Failure(422, "Invalid", f"the patch does not apply: {error}") from None
+    except (AttributeError, KeyError, TypeError) as error:
+        raise bad_request(f"the patch is malformed, or an item lacks its merge key: {error}") from None
+
+
+def _merge(value: Any, patch: Any) -> Any:
+    if not isinstance(patch, dict):
+        return patch
+    old = value if isinstance(value, dict) else {}
+    merged = old | {name: _merge(old.get(name), change) for name, change in patch.items()}
+    return {name: item for name, item in merged.items() if item is not None}
+
+
+def _strategic(value: Any, patch: Obj, place: str) -> Obj:
+    merged = dict(value) if isinstance(value, dict) and "$patch" not in patch else {}
+    if "$retainKeys" in patch:
+        merged = {name: item for name, item in merged.items() if name in patch["$retainKeys"]}
+    for written, change in sorted(patch.items(), reverse=True):  # directives last
+        directive, _, name = written.partition("/") if written.startswith("$") else ("", "", written)
+        key = _PORT_KEYS.get(place) if name == "ports" else _MERGE_KEYS.get(name)
+        if directive == "$deleteFromPrimitiveList":
+            merged[name] = [item for item in merged.get(name, ()) if item not in change]
+        elif directive == "$setElementOrder" and name in merged:
+            order = {(item[key] if key else item): at for at, item in enumerate(change)}
+            merged[name] = sorted(merged[name], key=lambda item: order.get(item[key] if key else item, len(order)))
+        elif directive:
+            continue
+        elif change is None or change == {"$patch": "delete"}:
+            merged.pop(name, None)
+        elif isinstance(change, list) and key is not None:
+            merged[name] = _items(merged.get(name, []), change, key, name)
+        else:
+            merged[name] = _strategic(merged.get(name), change, name) if isinstance(change, dict) else change
+    return merged
+
+
+def _items(old: list[Any], changes: list[Any], key: str, place: str) -> list[Any]:
+    if not key:
+        return list(dict.fromkeys(changes + old))
+    if {"$patch": "replace"} in changes:
+        return [change for change in changes if "$patch" not in change]
+    items, added = list(old), []
+    for change in changes:
+        at = next((at for at, item in enumerate(items) if item.get(key) == change[key]), None)
+        if change.get("$patch") == "delete":
+            items = [item for item in items if item.get(key) != change[key]]
+        elif at is None:
+            added.append(_strategic({}, change, place))
+        else:
+            items[at] = _strategic(items[at], change, place)
+    return added + items

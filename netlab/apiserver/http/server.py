@@ -1,0 +1,122 @@
+"""The way of a request: authenticate, authorise, then to whatever serves its verb."""
+
+import json
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from aiohttp import web
+
+from netlab.apiserver import rbac
+from netlab.apiserver.api import Api
+from netlab.apiserver.credentials import Authority
+from netlab.apiserver.http import discovery, identity, reading, subresources, writing
+from netlab.apiserver.http.call import Call, Failure, no_such_resource, not_allowed, parse, status
+from netlab.apiserver.http.tls import MAX_BODY
+from netlab.errors import NetlabError
+from netlab.objects.core import Obj
+from netlab.objects.kinds import Kind
+from netlab.objects.review import Requester
+from netlab.objects.schema import Model
+
+Stream = Callable[[web.Request, Obj], Awaitable[web.StreamResponse]]  # from a pod's kubelet
+_HEALTH = ("/healthz", "/livez", "/readyz")
+_log = logging.getLogger(__name__)
+
+
+class Rest:
+    def __init__(self, api: Api, authority: Authority, streams: dict[str, Stream]) -> None:
+        self._api, self._authority, self._streams = api, authority, streams
+
+    async def handle(self, request: web.Request) -> web.StreamResponse:
+        access, api_version = parse(request)
+        if access.path in _HEALTH:
+            return web.Response(text="ok")
+        resource = access.resource.partition("/")[0]
+        served = (*self._api.kinds(), *discovery.REVIEWS)
+        kind = next((one for one in served if one.plural == resource and api_version in one.api_versions), None)
+        by, given = Requester(dry_run="dryRun" in request.query), None
+        try:
+            by.user = identity.authenticate(request, self._authority, self._api)
+            rbac.require(self._api, by.user, access)
+            if access.path:
+                return self._document(access.path)
+            if not kind or (access.namespace and not kind.namespaced and resource != "namespaces"):
+                raise no_such_resource()
+            call = Call(request, self._api, by, access, api_version, kind)
+            given = await writing.body(call)
+            response = await self._serve(call, given)
+        except web.HTTPRequestEntityTooLarge:
+            response = _failed(Failure(413, "RequestEntityTooLarge", f"a request holds at most {MAX_BODY >> 20} MiB"))
+        except NetlabError as error:
+            response = _failed(error, kind, access.name or _name_in(given))
+        except Exception as error:
+            _log.exception("a request failed")
+            response = _failed(Failure(500, "InternalError", f"internal error: {error!r}"))
+        for warning in dict.fromkeys(by.warnings):
+            response.headers.add("Warning", f"299 - {json.dumps(' '.join(warning.split()), ensure_ascii=False)}")
+        return response
+
+    def _document(self, path: str) -> web.Response:
+        if path == "/openapi/v2":  # an empty protobuf message, which is all that kubectl needs
+            return web.Response(body=b"")
+        if found := discovery.document(path, self._api.kinds()):
+            return web.json_response(found)
+        raise no_such_resource()
+
+    async def _serve(self, call: Call, given: Any) -> web.StreamResponse:
+        verb, part = call.access.verb, call.access.resource.partition("/")[2]
+        if part and part not in discovery.subresources(call.kind):
+            raise no_such_resource()
+        if part in self._streams:
+            return await self._streams[part](call.request, call.stored())
+        allowed = ["create"] if call.kind in discovery.REVIEWS else discovery.subresources(call.kind).get(part, [verb])
+        unplaced = call.kind.namespaced and not call.access.namespace and verb not in ("list", "watch")
+        if verb not in allowed or unplaced or (verb == "create" and bool(call.access.name) != bool(part)):
+            raise not_allowed()
+        if verb == "watch":
+            return await reading.watch(call)
+        if part == "eviction":
+            given = writing.conformed(given, Model("policy_v1", "Eviction")).get("deleteOptions", {})
+        if part == "eviction" or verb.startswith("delete"):
+            given = writing.delete_options(call, given)
+            call.by.dry_run |= bool(given.get("dryRun"))
+        with self._api.store.transaction(dry_run=call.by.dry_run):
+            answer = self._part(call, part, given) if part else self._whole(call, given)
+        return web.json_response(answer, status=201 if verb == "create" else 200)
+
+    def _part(self, call: Call, part: str, given: Any) -> Obj:
+        if part == "token":
+            return subresources.token(call, given, self._authority)
+        handlers = (subresources.scale, subresources.status, subresources.binding, subresources.eviction)
+        return {handler.__name__: handler for handler in handlers}[part](call, given)
+
+    def _whole(self, call: Call, given: Any) -> Obj:
+        match call.access.verb:
+            case "list":
+                return reading.listing(call)
+            case "get":
+                return reading.shown(call, call.stored())
+            case "create" if call.kind in discovery.REVIEWS:
+                return subresources.review(call, given)
+            case "create":
+                return call.served(writing.create(call, given))
+            case "update" if call.access.name:
+                return call.served(writing.update(call, given))
+            case "patch" if call.access.name:
+                return call.served(writing.update(call, writing.patched(call, call.stored(), given)))
+            case "delete":
+                return writing.delete(call, call.stored(), given)
+            case "deletecollection":
+                return writing.delete_all(call, given)
+        raise not_allowed()
+
+
+def _name_in(given: Any) -> str:
+    metadata = given.get("metadata") if isinstance(given, dict) else None
+    return str(metadata.get("name", "")) if isinstance(metadata, dict) else ""
+
+
+def _failed(error: NetlabError, kind: Kind | None = None, name: str = "") -> web.Response:
+    told = status(error, kind, name)
+    return web.json_response(told, status=told["code"])

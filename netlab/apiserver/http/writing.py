@@ -1,0 +1,156 @@
+"""create, update, patch and delete: from a request's body to the pipeline."""
+
+import json
+from typing import Any
+
+from netlab.apiserver import apply, rbac
+from netlab.apiserver.http import patches, protobuf, reading
+from netlab.apiserver.http.call import Call, Failure, bad_request, missing_namespace
+from netlab.errors import Conflict, Forbidden, Invalid, dotted
+from netlab.objects import core, defaults, kinds, origin, schema, shapes, support, validation, yamlfile
+from netlab.objects.core import Obj
+from netlab.objects.findings import Findings
+from netlab.objects.schema import Model
+
+_CASCADES = {"Background": "", "Orphan": core.ORPHAN, "Foreground": core.FOREGROUND}
+
+
+async def body(call: Call) -> Any:
+    data, request = await call.request.read(), call.request
+    if request.content_type == protobuf.CONTENT_TYPE:
+        return protobuf.read(data)
+    try:
+        if request.content_type == "application/yaml":
+            return yamlfile.read(data, "the body")[0].value
+        return {} if "yaml" in request.content_type else json.loads(data or b"{}")
+    except (IndexError, RecursionError, ValueError) as error:
+        raise bad_request(f"the body cannot be read: {error}") from None
+
+
+def conformed(value: Any, model: Model) -> Obj:
+    """For what is asked with, and not stored."""
+    findings = Findings()
+    found: Obj = schema.conform(value, model, findings, strict=False)
+    if findings.errors:
+        raise bad_request(f"{model.name}: {findings.errors[0]}")
+    return found
+
+
+def accepted(call: Call, given: Any) -> Obj:
+    """The body as an object of the call's kind and namespace, with fields of the right types."""
+    kind, findings = call.kind, Findings()
+    if not isinstance(given, dict) or given.get("kind", kind.name) != kind.name:
+        raise bad_request(f"the body is not a {kind.name}")
+    support.classify(kind.api_version, kind.name)
+    obj = shapes.conform(kind, {"metadata": {}, **given, "kind": kind.name, "apiVersion": kind.api_version}, findings)
+    cannot = f'{kind.name} in version "{call.api_version.rpartition("/")[2]}" cannot be handled as a {kind.name}'
+    unknown = [f'unknown field "{dotted(one.path)}"' for one in findings.warnings]
+    checking = call.request.query.get("fieldValidation", "Warn")
+    if findings.errors or "metadata" not in obj:
+        raise bad_request(f"{cannot}: {', '.join(map(str, findings.errors)) or 'it has no metadata'}")
+    if unknown and checking == "Strict":
+        raise bad_request(f"{cannot}: strict decoding error: {', '.join(unknown)}")
+    call.by.warnings += unknown * (checking == "Warn")
+    metadata = {
+        name: value for name, value in obj["metadata"].items() if name != "managedFields" and value not in ("", {}, [])
+    }
+    for field, asked in zip(("namespace", "name"), call.key, strict=True):
+        if asked and metadata.setdefault(field, asked) != asked:
+            raise bad_request(f"the {field} of the provided object does not match the {field} sent on the request")
+    for at, owner in enumerate(metadata.get("ownerReferences", ())):
+        if not all(owner.get(field) for field in ("apiVersion", "kind", "name", "uid")):
+            raise Invalid(("metadata", "ownerReferences", at), "needs apiVersion, kind, name and uid")
+    return kind.adopt(obj | {"metadata": metadata})
+
+
+def _check(call: Call, obj: Obj, old: Obj | None) -> None:
+    """What `netlab up` only warns of, so that dumps load, is refused here as Kubernetes refuses it."""
+    new, before = Findings(), Findings()
+    named = core.with_metadata(obj, name=obj["metadata"].get("name") or obj["metadata"].get("generateName", "-") + "x")
+    validation.check(defaults.apply(named), new)
+    if old:
+        validation.check(old, before)
+    for problem in new.tolerated if obj["metadata"].keys() & {"name", "generateName"} else ():
+        if str(problem) not in map(str, before.tolerated):
+            raise problem
+    call.by.warnings += [str(warning) for warning in new.warnings if warning not in new.tolerated]
+    if call.kind.api_version == kinds.RBAC_API:
+        rbac.check_grant(call.api, call.by.user, defaults.apply(named))
+    if call.kind in kinds.POLICIES and call.api.topology().policy == "none":
+        call.by.warnings.append(apply.UNENFORCED)
+
+
+def _refuse_the_labs_own(call: Call) -> None:
+    if call.kind in (*kinds.MADE_BY_THE_LAB, kinds.TOPOLOGY):
+        raise Forbidden(f"the lab makes each {call.kind.name} itself; to add a node, change the Topology")
+
+
+def create(call: Call, given: Any) -> Obj:
+    _refuse_the_labs_own(call)
+    obj = accepted(call, given)
+    obj.pop("status", None)
+    if call.kind.namespaced:
+        name, found = call.key[0], call.api.find(kinds.NAMESPACE.id, "", call.key[0])
+        if not found:
+            raise missing_namespace(name)
+        if core.is_terminating(found[0]):
+            raise Forbidden(f"unable to create new content in namespace {name} because it is being terminated")
+    _check(call, obj, None)
+    return _within_limits(call, call.api.create(obj, call.by))
+
+
+def update(call: Call, given: Any) -> Obj:
+    if call.kind in (kinds.IDENTITY, kinds.RESOLVED_NAME):
+        _refuse_the_labs_own(call)
+    obj, old = accepted(call, given), call.stored()
+    _check(call, obj, old)
+    if call.kind in kinds.POLICIES and any(obj.get(field) != old.get(field) for field in ("spec", "specs")):
+        obj = origin.forget(obj)
+    return _within_limits(call, call.api.update(obj, call.by))
+
+
+def _within_limits(call: Call, written: Obj) -> Obj:
+    if call.kind in kinds.WORKLOADS:
+        apply.check_pod_count(call.api)
+    return written
+
+
+def patched(call: Call, obj: Obj, patch: Any) -> Any:
+    return patches.apply(call.request.content_type, obj, patch, custom=call.kind.custom)
+
+
+def delete_options(call: Call, given: Any) -> Obj:
+    query = call.request.query
+    asked: Obj = {"propagationPolicy": query["propagationPolicy"]} if "propagationPolicy" in query else {}
+    if query.get("gracePeriodSeconds", "").isdecimal():
+        asked["gracePeriodSeconds"] = int(query["gracePeriodSeconds"][:9])
+    return asked | conformed(given, Model("meta_v1", "DeleteOptions"))
+
+
+def delete(call: Call, obj: Obj, options: Obj) -> Obj:
+    if call.kind in (kinds.IDENTITY, kinds.RESOLVED_NAME):
+        _refuse_the_labs_own(call)
+    if any(obj["metadata"].get(field) != value for field, value in options.get("preconditions", {}).items()):
+        raise Conflict("Precondition failed: the object might have been modified, or deleted and then recreated")
+    policy = "Orphan" if options.get("orphanDependents") else options.get("propagationPolicy", "Background")
+    if policy not in _CASCADES:
+        raise Failure(422, "Invalid", f"propagationPolicy must be one of {', '.join(_CASCADES)}")
+    grace = options.get("gracePeriodSeconds")
+    gone = call.api.delete(
+        obj, call.by, grace=None if grace is None or grace < 0 else grace, finalizer=_CASCADES[policy]
+    )
+    if core.is_terminating(gone) or call.kind in (kinds.POD, kinds.SERVICE, kinds.SERVICE_ACCOUNT):
+        return call.served(gone)
+    details = {"name": core.name(obj), "group": call.kind.group, "kind": call.kind.plural, "uid": core.uid(obj)}
+    return success(details={field: value for field, value in details.items() if value})
+
+
+def delete_all(call: Call, options: Obj) -> Obj:
+    found = reading.listing(call)
+    for obj in reading.matching(call):
+        delete(call, obj, options)
+    return found
+
+
+def success(**more: Any) -> Obj:
+    return {"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", **more}

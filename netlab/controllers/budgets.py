@@ -1,0 +1,14 @@
+"""Keeps the status of PodDisruptionBudgets."""
+
+from netlab.client.component import Component
+from netlab.objects import budgets, kinds
+
+
+class Budgets:
+    def __init__(self, component: Component) -> None:
+        self._component = component
+        component.trigger(self._reconcile, kinds.BUDGET, kinds.POD, *kinds.SCALABLE)
+
+    async def _reconcile(self) -> None:
+        for budget in self._component.find(kinds.BUDGET.id):
+            await self._component.update_status(budget, budget | {"status": budgets.status(budget, self._component)})

@@ -1,0 +1,1 @@
+"""Binding pods to nodes, with Kubernetes' plugins, weights and wording."""

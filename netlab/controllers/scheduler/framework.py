@@ -1,0 +1,110 @@
+"""Running the plugins: filter, then score; and if no node is left, look for pods to preempt."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from netlab.controllers.scheduler import neighbours, nodes
+from netlab.controllers.scheduler.model import Candidate, Cluster, Demand, Filter, Score, Test
+from netlab.objects import core
+
+_FILTERS: list[Filter] = [
+    nodes.cordon,
+    nodes.tolerations,
+    nodes.affinity,
+    nodes.ports,
+    nodes.fit,
+    neighbours.spread,
+    neighbours.affinity,
+]
+_SCORES: dict[str, tuple[int, Score]] = {
+    "TaintToleration": (3, nodes.preferred_taints),
+    "NodeAffinity": (2, nodes.preferred_affinity),
+    "NodeResourcesFit": (1, nodes.least_allocated),
+    "PodTopologySpread": (2, neighbours.preferred_spread),
+    "InterPodAffinity": (2, neighbours.preferred_affinity),
+    "NodeResourcesBalancedAllocation": (1, nodes.balanced),
+}
+_BEYOND_PREEMPTION = {nodes.UNSCHEDULABLE, nodes.TAINTED, nodes.UNSUITED, neighbours.UNLABELLED, neighbours.LONELY}
+_MOST_DETAILED = 10  # nodes, for each plugin's share of a score to be told
+
+
+class Ranking(NamedTuple):
+    objections: dict[str, list[str]]  # by node, for those that were filtered out
+    feasible: list[Candidate]
+    scores: dict[str, list[float]]  # by plugin, weighted
+    totals: list[int]
+
+    def best(self) -> Candidate:
+        """Ties go to the emptiest node, then the first, so that the same manifests give the same lab."""
+        return max(zip(self.totals, self.feasible, strict=True), key=lambda pair: (pair[0], -len(pair[1].load.pods)))[1]
+
+    def to_text(self) -> str:
+        parts = [f"{node.name}: score {total}" for node, total in zip(self.feasible, self.totals, strict=True)]
+        for at in range(len(parts)) if len(parts) <= _MOST_DETAILED else ():
+            parts[at] += f" ({', '.join(f'{name} {scores[at]:.0f}' for name, scores in self.scores.items())})"
+        return "; ".join(parts + [f"{name}: {', '.join(reasons)}" for name, reasons in self.objections.items()])
+
+
+def _tests(pod: Demand, cluster: Cluster) -> list[Test]:
+    return [test for plugin in _FILTERS if (test := plugin(pod, cluster))]
+
+
+def _objections(tests: list[Test], node: Candidate) -> list[str]:
+    """The reasons of the first filter that has any."""
+    for test in tests:
+        if reasons := test(node):
+            return reasons
+    return []
+
+
+def rank(pod: Demand, cluster: Cluster) -> Ranking:
+    tests = _tests(pod, cluster)
+    objections = {node.name: reasons for node in cluster.nodes if (reasons := _objections(tests, node))}
+    feasible = [node for node in cluster.nodes if node.name not in objections]
+    scores = {
+        name: [weight * score for score in found]
+        for name, (weight, plugin) in _SCORES.items()
+        if feasible and (found := plugin(pod, cluster, feasible))
+    }
+    return Ranking(objections, feasible, scores, [round(sum(row)) for row in zip(*scores.values(), strict=True)])
+
+
+def unavailable(cluster: Cluster, reasons: Iterable[list[str]]) -> str:
+    tally = Counter(reason for some in reasons for reason in some)
+    listed = ", ".join(sorted(f"{count} {reason}" for reason, count in tally.items()))
+    return f"0/{len(cluster.nodes)} nodes are available: {listed}."
+
+
+def _victims(pod: Demand, cluster: Cluster, node: Candidate, objections: list[str]) -> tuple[list[Demand], list[str]]:
+    """The fewest and least pods that must leave a node; or else why that would not do."""
+    if _BEYOND_PREEMPTION.intersection(objections) or any(
+        amount > node.allocatable[name] for name, amount in pod.requests.items()
+    ):
+        return [], ["Preemption is not helpful for scheduling"]
+    lesser = sorted(
+        (one for one in node.load.pods.values() if one.priority < pod.priority), key=lambda one: -one.priority
+    )
+    if not lesser:
+        return [], ["No preemption victims found for incoming pod"]
+    for one in lesser:
+        node.load.remove(core.uid(one.pod))
+    victims, reasons = [], _objections(_tests(pod, cluster), node)
+    for one in () if reasons else lesser:
+        node.load.add(one)
+        if _objections(_tests(pod, cluster), node):
+            node.load.remove(core.uid(one.pod))
+            victims.append(one)
+    for one in lesser:
+        node.load.add(one)
+    return victims, reasons
+
+
+def preempt(pod: Demand, cluster: Cluster, ranking: Ranking) -> tuple[Candidate, list[Demand]] | str:
+    """A node and the pods that must leave it, or why there is none."""
+    if pod.spec.get("preemptionPolicy") == "Never":
+        return "not eligible due to preemptionPolicy=Never."
+    found = [(node, *_victims(pod, cluster, node, ranking.objections[node.name])) for node in cluster.nodes]
+    if possible := [(node, victims) for node, victims, _ in found if victims]:
+        return min(possible, key=lambda pair: (pair[1][0].priority, len(pair[1])))
+    return unavailable(cluster, (reasons for _, _, reasons in found))

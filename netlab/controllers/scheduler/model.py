@@ -1,0 +1,118 @@
+"""What the scheduler knows: what pods ask for, and what each node carries."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from netlab.objects import core, pods, quantity, taints
+from netlab.objects.core import Obj
+
+RESOURCES = ("cpu", "memory")
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What one pod asks of a node."""
+
+    pod: Obj
+    spec: Obj
+    requests: dict[str, int]
+    host_ports: frozenset[pods.Port]
+    workload: tuple[str, ...]
+    priority: int
+
+    @classmethod
+    def of(cls, pod: Obj) -> "Demand":
+        spec = pod["spec"]
+        running = pods.containers(spec)
+        requests = {
+            name: max(
+                [
+                    sum(_request(one, name) for one in running),
+                    *(_request(one, name) for one in spec.get("initContainers", ())),
+                ]
+            )
+            for name in RESOURCES
+        }
+        field = "containerPort" if pods.on_host_network(pod) else "hostPort"
+        ports = (port for one in running for port in one.get("ports", ()) if port.get(field))
+        host_ports = frozenset(pods.Port(port["protocol"], port[field]) for port in ports)
+        return cls(pod, spec, requests, host_ports, (core.namespace(pod), *pods.workload(pod)), spec.get("priority", 0))
+
+    def affinity(self, kind: str, strength: str) -> list[Obj]:
+        """The terms of, say, podAntiAffinity that are required, or preferred."""
+        terms: list[Obj] = (
+            self.spec.get("affinity", {}).get(kind, {}).get(f"{strength}DuringSchedulingIgnoredDuringExecution", [])
+        )
+        return terms
+
+
+def _request(container: Obj, name: str) -> int:
+    return quantity.millis(container.get("resources", {}).get("requests", {}).get(name) or 0)
+
+
+@dataclass
+class Load:
+    """What the pods bound to one node ask of it."""
+
+    pods: dict[str, Demand] = field(default_factory=dict)  # by uid
+    particular: dict[str, Demand] = field(default_factory=dict)  # those with an affinity
+    requested: Counter[str] = field(default_factory=Counter)
+    host_ports: Counter[tuple[str, int]] = field(default_factory=Counter)
+    workloads: Counter[tuple[str, ...]] = field(default_factory=Counter)
+
+    def add(self, demand: Demand) -> None:
+        self.remove(core.uid(demand.pod))
+        self.pods[core.uid(demand.pod)] = demand
+        if demand.spec.get("affinity", {}).keys() - {"nodeAffinity"}:
+            self.particular[core.uid(demand.pod)] = demand
+        self._count(demand, 1)
+
+    def remove(self, uid: str) -> None:
+        self.particular.pop(uid, None)
+        if demand := self.pods.pop(uid, None):
+            self._count(demand, -1)
+
+    def _count(self, demand: Demand, sign: int) -> None:
+        self.workloads[demand.workload] += sign
+        for name, amount in demand.requests.items():
+            self.requested[name] += sign * amount
+        for port in demand.host_ports:
+            self.host_ports[port] += sign
+
+
+class Candidate:
+    def __init__(self, node: Obj, load: Load) -> None:
+        self.node, self.load, self.name, self.labels = node, load, core.name(node), core.labels(node)
+        self.allocatable = {name: quantity.millis(amount) for name, amount in node["status"]["allocatable"].items()}
+        self.barring, self.discouraging = (
+            taints.of(node, "NoSchedule", "NoExecute"),
+            taints.of(node, "PreferNoSchedule"),
+        )
+
+
+@dataclass(frozen=True)
+class Cluster:
+    nodes: list[Candidate]
+    namespace_labels: Callable[[str], dict[str, str]]
+
+    def placed(self, *, particular: bool = False) -> Iterator[tuple[Demand, Candidate]]:
+        for node in self.nodes:
+            for other in (node.load.particular if particular else node.load.pods).values():
+                yield other, node
+
+
+# A plugin that has nothing to say of a pod returns None, and so costs nothing for each node.
+Test = Callable[[Candidate], list[str]]  # the reasons against a node
+Filter = Callable[[Demand, Cluster], Test | None]
+Score = Callable[[Demand, Cluster, list[Candidate]], list[float] | None]  # from 0 to 100, for each feasible node
+
+
+def unless(passes: Callable[[Candidate], object], reason: str) -> Test:
+    return lambda node: [] if passes(node) else [reason]
+
+
+def scaled(values: list[float]) -> list[float]:
+    """The least gets 0, and the greatest 100."""
+    low, high = min(values), max(values)
+    return [100 * (value - low) / (high - low or 1) for value in values]

@@ -1,0 +1,49 @@
+"""A kubelet's signs of life: its Lease, and its Node's Ready condition."""
+
+import os
+from datetime import UTC, datetime
+
+from netlab.client.component import Component
+from netlab.objects import core, kinds, system
+from netlab.objects.core import Obj
+from netlab.objects.topology import Node
+
+_DURATION, _RENEWAL = 40, 10
+
+
+class Heartbeat:
+    def __init__(self, component: Component, node: Node) -> None:
+        self._component, self._name = component, node.name
+        self._nodes = component.informer(kinds.NODE)
+        self._queue = component.queue(self._beat)
+        self._nodes.on_change(self._node_changed)
+        component.informer(kinds.TOPOLOGY).on_spec_change(lambda: self._queue.add(None))
+
+    def _node_changed(self, old: Obj | None, new: Obj | None) -> None:
+        # An unchanged object comes by when the kubelet has been cut off, and has listed everything again.
+        if new and core.name(new) == self._name and (old in (None, new) or not core.holds(new, "Ready")):
+            self._queue.add(None)
+
+    async def _beat(self, _: None) -> None:
+        component = self._component
+        self._queue.add_after(None, _RENEWAL * component.topology().time_scale)
+        if not (node := self._nodes.get(("", self._name))):
+            return
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        lease = kinds.LEASE.new(
+            self._name,
+            kinds.LEASE_NAMESPACE,
+            metadata={"ownerReferences": [core.mention(node)]},
+            spec={"holderIdentity": self._name, "leaseDurationSeconds": _DURATION, "renewTime": now},
+        )
+        await component.put(lease)
+        info = {
+            "kubeletVersion": system.KUBERNETES_VERSION,
+            "kernelVersion": os.uname().release,
+            "operatingSystem": "linux",
+        }
+        ready = core.with_condition(node, "Ready", True, "KubeletReady", "kubelet is posting ready status")
+        if not core.holds(node, "Ready") and await component.update_status(
+            node, core.with_status(ready, nodeInfo=info)
+        ):
+            component.event(node, "kubelet", "NodeReady", f"Node {self._name} status is now: NodeReady")

@@ -1,0 +1,31 @@
+"""PodDisruptionBudgets: how many pods may be evicted."""
+
+from netlab.objects import core, kinds, pods, quantity, selectors
+from netlab.objects.core import Obj
+from netlab.objects.targets import Objects
+
+
+def covers(budget: Obj, pod: Obj) -> bool:
+    selector = budget.get("spec", {}).get("selector")
+    return selector is not None and selectors.matches(selectors.from_spec(selector), core.labels(pod))
+
+
+def status(budget: Obj, objects: Objects) -> Obj:
+    namespace, spec = core.namespace(budget), budget.get("spec", {})
+    covered = [pod for pod in objects.find(kinds.POD.id, namespace) if covers(budget, pod)]
+    expected = 0
+    for kind, name in set(map(pods.workload, covered)):
+        owners = objects.find(kind, namespace, name) if kinds.ALL.get(kind) in kinds.SCALABLE else []
+        expected += owners[0]["spec"]["replicas"] if owners else sum(pods.belongs(pod, kind, name) for pod in covered)
+    if "maxUnavailable" in spec:
+        desired = max(0, expected - quantity.share(spec["maxUnavailable"], expected, round_up=True))
+    else:
+        desired = quantity.share(spec.get("minAvailable", 0), expected, round_up=True)
+    healthy = sum(map(pods.is_ready, covered))
+    return {
+        "currentHealthy": healthy,
+        "desiredHealthy": desired,
+        "disruptionsAllowed": max(0, healthy - desired),
+        "expectedPods": expected,
+        "observedGeneration": budget["metadata"]["generation"],
+    }

@@ -1,0 +1,246 @@
+"""The columns that kubectl and `netlab get` print. Those whose heading starts with + are for `-o wide`."""
+
+from collections.abc import Callable
+
+from netlab.objects import core, events, kinds, pods, selectors, services
+from netlab.objects.core import Obj
+
+Column = Callable[[Obj], object]
+# Below each bound, in seconds: the unit and the next smaller one, if that is shown too.
+_SPANS = [(120, "s"), (600, "ms"), (10800, "m"), (28800, "hm"), (172800, "h"), (691200, "dh")]
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def since(timestamp: str | None) -> str:
+    if not timestamp:
+        return ""
+    seconds = max(0, int(core.seconds_since(timestamp)))
+    large, *small = list(next((units for bound, units in _SPANS if seconds < bound), "d"))
+    whole, rest = divmod(seconds, _UNITS[large])
+    return f"{whole}{large}" + "".join(f"{rest // _UNITS[unit]}{unit}" for unit in small if rest >= _UNITS[unit])
+
+
+def age(obj: Obj) -> str:
+    return since(obj["metadata"]["creationTimestamp"])
+
+
+def labels(found: dict[str, str]) -> str:
+    return ",".join(f"{key}={value}" for key, value in sorted(found.items()))
+
+
+def _status(field: str) -> Column:
+    return lambda obj: core.status(obj).get(field, 0)
+
+
+def _spec(field: str) -> Column:
+    return lambda obj: obj.get("spec", {}).get(field)
+
+
+def _phase(obj: Obj) -> object:
+    states = (state for one in core.status(obj).get("containerStatuses", ()) for state in one["state"].values())
+    reason = next((state["reason"] for state in states if "reason" in state), core.status(obj).get("phase"))
+    return "Terminating" if core.is_terminating(obj) else reason
+
+
+def _containers_ready(pod: Obj) -> str:
+    ready = sum(one["ready"] for one in core.status(pod).get("containerStatuses", ()))
+    return f"{ready}/{len(pod['spec'].get('containers', ()))}"
+
+
+def _replicas_ready(obj: Obj) -> str:
+    return f"{core.status(obj).get('readyReplicas', 0)}/{obj['spec']['replicas']}"
+
+
+def _service_ports(service: Obj) -> str:
+    return ",".join(
+        f"{port['port']}{':' + str(port['nodePort']) if 'nodePort' in port else ''}/{port['protocol']}"
+        for port in service["spec"]["ports"]
+    )
+
+
+def _external_addresses(service: Obj) -> str:
+    spec = service["spec"]
+    return (
+        ",".join(services.external_addresses(service))
+        or spec.get("externalName")
+        or "<pending>" * (spec["type"] == "LoadBalancer")
+    )
+
+
+def _fault(fault: Obj) -> str:
+    from netlab.objects import faults
+
+    return faults.to_text(fault["spec"])
+
+
+def _node_status(node: Obj) -> str:
+    return ("Ready" if core.holds(node, "Ready") else "NotReady") + ",SchedulingDisabled" * bool(
+        _spec("unschedulable")(node)
+    )
+
+
+def _node_roles(node: Obj) -> str:
+    return ",".join(key.partition("/")[2] for key in core.labels(node) if key.startswith("node-role.kubernetes.io/"))
+
+
+def _node_info(field: str) -> Column:
+    return lambda node: core.status(node).get("nodeInfo", {}).get(field)
+
+
+def _job_status(job: Obj) -> str:
+    return next((word for word in ("Complete", "Failed", "Suspended") if core.holds(job, word)), "Running")
+
+
+def _job_duration(job: Obj) -> str:
+    start, end = (core.status(job).get(field) for field in ("startTime", "completionTime"))
+    return f"{core.seconds_since(start) - core.seconds_since(end):.0f}s" if start and end else since(start)
+
+
+def _containers(field: str) -> Column:
+    def column(workload: Obj) -> str:
+        template = workload["spec"].get("jobTemplate", workload)["spec"]["template"]
+        return ",".join(one.get(field, "") for one in template["spec"].get("containers", ()))
+
+    return column
+
+
+def _bound_role(binding: Obj) -> str:
+    return f"{binding['roleRef'].get('kind')}/{binding['roleRef'].get('name')}"
+
+
+_TEMPLATE: dict[str, Column] = {
+    "AGE": age,
+    "+CONTAINERS": _containers("name"),
+    "+IMAGES": _containers("image"),
+    "+SELECTOR": lambda workload: selectors.to_text(selectors.of_workload(workload)),
+}
+_REPLICA_SET = {
+    "DESIRED": _spec("replicas"),
+    "CURRENT": _status("replicas"),
+    "READY": _status("readyReplicas"),
+} | _TEMPLATE
+_DATA: dict[str, Column] = {"DATA": lambda obj: len(obj.get("data", ())) + len(obj.get("binaryData", ()))}
+_COLUMNS: dict[kinds.Kind, dict[str, Column]] = {
+    kinds.POD: {
+        "READY": _containers_ready,
+        "STATUS": _phase,
+        "RESTARTS": lambda pod: sum(one["restartCount"] for one in core.status(pod).get("containerStatuses", ())),
+        "AGE": age,
+        "+IP": pods.address,
+        "+NODE": pods.node,
+        "+NOMINATED NODE": lambda pod: core.status(pod).get("nominatedNodeName"),
+    },
+    kinds.SERVICE: {
+        "TYPE": _spec("type"),
+        "CLUSTER-IP": _spec("clusterIP"),
+        "EXTERNAL-IP": _external_addresses,
+        "PORT(S)": _service_ports,
+        "AGE": age,
+        "+SELECTOR": lambda service: labels(service["spec"].get("selector", {})),
+    },
+    kinds.ENDPOINT_SLICE: {
+        "ADDRESSTYPE": lambda one: one["addressType"],
+        "PORTS": lambda one: ",".join(str(port.get("port", "*")) for port in one["ports"] or ()),
+        "ENDPOINTS": lambda one: ",".join(
+            address for endpoint in one["endpoints"] or () for address in endpoint.get("addresses", ())
+        ),
+    },
+    kinds.DEPLOYMENT: {
+        "READY": _replicas_ready,
+        "UP-TO-DATE": _status("updatedReplicas"),
+        "AVAILABLE": _status("availableReplicas"),
+        **_TEMPLATE,
+    },
+    kinds.REPLICA_SET: _REPLICA_SET,
+    kinds.REPLICATION_CONTROLLER: _REPLICA_SET,
+    kinds.STATEFUL_SET: {"READY": _replicas_ready, **_TEMPLATE},
+    kinds.DAEMON_SET: {
+        "DESIRED": _status("desiredNumberScheduled"),
+        "CURRENT": _status("currentNumberScheduled"),
+        "READY": _status("numberReady"),
+        "UP-TO-DATE": _status("updatedNumberScheduled"),
+        "AVAILABLE": _status("numberAvailable"),
+        "NODE SELECTOR": lambda one: labels(one["spec"]["template"]["spec"].get("nodeSelector", {})),
+        **_TEMPLATE,
+    },
+    kinds.JOB: {
+        "STATUS": _job_status,
+        "COMPLETIONS": lambda job: f"{core.status(job).get('succeeded', 0)}/{job['spec'].get('completions', 1)}",
+        "DURATION": _job_duration,
+        **_TEMPLATE,
+    },
+    kinds.CRON_JOB: {
+        "SCHEDULE": _spec("schedule"),
+        "TIMEZONE": _spec("timeZone"),
+        "SUSPEND": _spec("suspend"),
+        "ACTIVE": lambda one: len(core.status(one).get("active", ())),
+        "LAST SCHEDULE": lambda one: since(core.status(one).get("lastScheduleTime")),
+        **_TEMPLATE,
+    },
+    kinds.GATEWAY: {
+        "CLASS": _spec("gatewayClassName"),
+        "ADDRESS": lambda gateway: ",".join(one["value"] for one in core.status(gateway).get("addresses", ())),
+        "PROGRAMMED": lambda gateway: core.holds(gateway, "Programmed"),
+    },
+    kinds.HTTP_ROUTE: {"HOSTNAMES": lambda route: ",".join(route.get("spec", {}).get("hostnames", ()))},
+    kinds.INGRESS: {
+        "CLASS": _spec("ingressClassName"),
+        "HOSTS": lambda ingress: ",".join(rule.get("host", "*") for rule in ingress.get("spec", {}).get("rules", ())),
+        "ADDRESS": lambda ingress: ",".join(
+            one["ip"] for one in core.status(ingress).get("loadBalancer", {}).get("ingress", ())
+        ),
+    },
+    kinds.NAMESPACE: {"STATUS": _phase},
+    kinds.NODE: {
+        "STATUS": _node_status,
+        "ROLES": _node_roles,
+        "AGE": age,
+        "VERSION": _node_info("kubeletVersion"),
+        "+INTERNAL-IP": lambda node: node["status"]["addresses"][0]["address"],
+        "+POD-CIDR": _spec("podCIDR"),
+        "+SEGMENT": lambda node: core.labels(node).get("topology.kubernetes.io/zone"),
+    },
+    kinds.NETWORK_POLICY: {
+        "POD-SELECTOR": lambda policy: selectors.to_text(selectors.from_spec(policy["spec"]["podSelector"])),
+        "AGE": age,
+        "+TYPES": lambda policy: ",".join(policy["spec"]["policyTypes"]),
+    },
+    kinds.CONFIG_MAP: _DATA,
+    kinds.SECRET: {"TYPE": lambda secret: secret.get("type"), **_DATA},
+    kinds.ROLE_BINDING: {"ROLE": _bound_role},
+    kinds.CLUSTER_ROLE_BINDING: {"ROLE": _bound_role},
+    kinds.PRIORITY_CLASS: {"VALUE": lambda one: one.get("value", 0)},
+    kinds.BUDGET: {
+        "MIN AVAILABLE": _spec("minAvailable"),
+        "MAX UNAVAILABLE": _spec("maxUnavailable"),
+        "ALLOWED DISRUPTIONS": _status("disruptionsAllowed"),
+    },
+    kinds.LEASE: {"HOLDER": _spec("holderIdentity")},
+    kinds.IDENTITY: {"LABELS": lambda identity: labels(identity["spec"]["labels"])},
+    kinds.FAULT: {"TARGET": _spec("target"), "EFFECT": _fault},
+    kinds.EXPECTATION: {"CHECKS": lambda one: len(one["spec"]["checks"])},
+}
+_EVENT: dict[str, Column] = {
+    "LAST SEEN": lambda event: since(event.get("lastTimestamp")) or age(event),
+    "TYPE": lambda event: event.get("type"),
+    "REASON": lambda event: event.get("reason"),
+    "OBJECT": events.subject,
+    "+SOURCE": events.source,
+    "MESSAGE": lambda event: event.get("message"),
+}
+_CONSTRAINT: dict[str, Column] = {
+    "ENFORCEMENT-ACTION": lambda one: one.get("spec", {}).get("enforcementAction", "deny"),
+    "TOTAL-VIOLATIONS": lambda one: core.status(one).get("totalViolations"),
+}
+
+
+def of(kind: kinds.Kind) -> dict[str, Column]:
+    if kind is kinds.EVENT:
+        return _EVENT
+    own = _CONSTRAINT if kinds.is_constraint(kind) else _COLUMNS.get(kind, {})
+    return {"NAME": core.name, **own, "AGE": age}
+
+
+def cell(column: Column, obj: Obj) -> str:
+    value = column(obj)
+    return "<none>" if value in (None, "") else str(value)

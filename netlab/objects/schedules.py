@@ -1,0 +1,41 @@
+"""A CronJob's schedule."""
+
+import re
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from cronsim import CronSim, CronSimError
+
+from netlab.errors import Invalid
+from netlab.objects.core import Obj
+
+_NAMED = {
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+    "@monthly": "0 0 1 * *",
+    "@weekly": "0 0 * * 0",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@hourly": "0 * * * *",
+}
+_SECONDS = {"h": 3600, "m": 60, "s": 1}
+
+
+def around(spec: Obj, now: float) -> tuple[float, float]:
+    """The last time that it was due, and the next."""
+    text = spec.get("schedule", "").strip()
+    if re.fullmatch(r"@every (\d{1,6}[hms])+", text):
+        period = sum(int(number) * _SECONDS[unit] for number, unit in re.findall(r"(\d+)(\w)", text)) or 1
+        return now // period * period, now // period * period + period
+    try:
+        zone = ZoneInfo(spec["timeZone"]) if "timeZone" in spec else UTC
+    except (ZoneInfoNotFoundError, OSError, ValueError):
+        raise Invalid(("spec", "timeZone"), f"{spec['timeZone']!r} is not a time zone such as Europe/Paris") from None
+    fields = _NAMED.get(text, text).replace("?", "*")
+    try:
+        if len(fields.split()) != 5:
+            raise CronSimError("it needs five fields")
+        last = next(CronSim(fields, datetime.fromtimestamp(now + 1, zone), reverse=True))
+        return last.timestamp(), next(CronSim(fields, datetime.fromtimestamp(now, zone))).timestamp()
+    except (CronSimError, StopIteration) as error:
+        raise Invalid(("spec", "schedule"), f"{text!r} is not a schedule such as '*/5 * * * *': {error}") from None

@@ -1,0 +1,61 @@
+"""A real etcd and kube-apiserver on loopback, to compare with."""
+
+import socket
+import subprocess
+from contextlib import ExitStack, contextmanager
+
+from kit.driver import eventually
+from kit.kubectl import Kubectl
+from netlab.apiserver.credentials import ISSUER, Authority
+from netlab.objects import yamlfile
+from netlab.objects.review import ADMIN, User
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+@contextmanager
+def running(folder, *command):
+    with open(folder / f"{command[0]}.log", "w") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@contextmanager
+def api_server(folder):
+    """Yields a kubectl for it, and the processes."""
+    authority, (client, peer, port) = Authority(folder), free_ports(3)
+    own = authority.issue("server", User("kube-apiserver"), ("127.0.0.1",))
+    etcd = [f"--data-dir={folder}/etcd", "--unsafe-no-fsync", f"--listen-peer-urls=http://127.0.0.1:{peer}"]
+    etcd += [f"--{use}-client-urls=http://127.0.0.1:{client}" for use in ("listen", "advertise")]
+    server = {
+        "etcd-servers": f"http://127.0.0.1:{client}",
+        "bind-address": "127.0.0.1",
+        "advertise-address": "192.0.2.1",  # told to nobody, with no reconciler
+        "endpoint-reconciler-type": "none",
+        "secure-port": port,
+        "tls-cert-file": own,
+        "tls-private-key-file": own,
+        "client-ca-file": authority.certificate,
+        "service-account-issuer": ISSUER,
+        "service-account-key-file": authority.token_key,
+        "service-account-signing-key-file": authority.token_key,
+        "service-cluster-ip-range": "10.96.0.0/12",
+        "authorization-mode": "RBAC",
+        "disable-admission-plugins": "ServiceAccount,TaintNodesByCondition",
+    }
+    kubectl = Kubectl(None)
+    kubectl.config = folder / "config"
+    config = authority.kubeconfig("real", f"https://127.0.0.1:{port}", authority.issue("admin", ADMIN))
+    kubectl.config.write_text(yamlfile.write(config))
+    with (
+        running(folder, "etcd", *etcd) as first,
+        running(folder, "kube-apiserver", *(f"--{name}={value}" for name, value in server.items())) as second,
+    ):
+        eventually(lambda: kubectl("get --raw /readyz", status=None) == "ok" or second.poll(), 90)
+        assert second.poll() is None, (folder / "kube-apiserver.log").read_text()
+        yield kubectl, [first, second]
