@@ -57,7 +57,8 @@ def _roll(deployment: Obj, new: Obj, old: list[Obj]) -> list[int]:
         )
         return [_size(new) if left else wanted, *[0] * len(old)]
     surge, unavailable = _pace(deployment)
-    grown = min(wanted, max(_size(new), wanted + surge - sum(sizes)))
+    present = sum(max(_size(one), core.status(one).get("replicas", 0)) for one in old)
+    grown = min(wanted, max(_size(new), wanted + surge - present))
     spare = _available(new) + sum(sizes) - (wanted - unavailable)
     for floors in (list(map(_available, old)), [0] * len(old)):  # pods that do not serve go first
         for at, floor in enumerate(floors):

@@ -1,5 +1,6 @@
 """A kubelet's signs of life: its Lease, and its Node's Ready condition."""
 
+import netlab
 import os
 from datetime import UTC, datetime
 
@@ -9,6 +10,17 @@ from netlab.objects.core import Obj
 from netlab.objects.topology import Node
 
 _DURATION, _RENEWAL = 40, 10
+
+
+def _info(node: Obj) -> Obj:
+    """Client libraries insist on every field."""
+    return dict.fromkeys(("bootID", "machineID", "systemUUID", "osImage", "kubeProxyVersion"), "") | {
+        "architecture": core.labels(node).get("kubernetes.io/arch", ""),
+        "containerRuntimeVersion": f"netlab://{netlab.__version__}",
+        "kernelVersion": os.uname().release,
+        "kubeletVersion": system.KUBERNETES_VERSION,
+        "operatingSystem": "linux",
+    }
 
 
 class Heartbeat:
@@ -37,13 +49,8 @@ class Heartbeat:
             spec={"holderIdentity": self._name, "leaseDurationSeconds": _DURATION, "renewTime": now},
         )
         await component.put(lease)
-        info = {
-            "kubeletVersion": system.KUBERNETES_VERSION,
-            "kernelVersion": os.uname().release,
-            "operatingSystem": "linux",
-        }
         ready = core.with_condition(node, "Ready", True, "KubeletReady", "kubelet is posting ready status")
         if not core.holds(node, "Ready") and await component.update_status(
-            node, core.with_status(ready, nodeInfo=info)
+            node, core.with_status(ready, nodeInfo=_info(node))
         ):
             component.event(node, "kubelet", "NodeReady", f"Node {self._name} status is now: NodeReady")

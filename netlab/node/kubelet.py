@@ -144,7 +144,8 @@ class Kubelet:
                 self._say(pod, "Killing", f"stopped, and {pods.address(pod)} is free")
         # An address or a port may have come free.
         for pod in self._pods.all():
-            if not pods.address(pod) or core.condition(pod, pods.LISTENING).get("status") == "False":
+            waits = not pods.address(pod) or core.condition(pod, pods.LISTENING).get("status") == "False"
+            if waits and not core.is_terminating(pod):
                 self._sites.pop(pods.run_id(pod), None)
                 self._pod_changed(None, pod)
 

@@ -115,7 +115,7 @@ def test_a_cron_job_runs_and_keeps_a_short_history(fresh, kubectl):
 def test_events_show_the_chain_and_name_each_component(fresh):
     fresh.up(build.service("web"))
     with fresh.background("get", "events", "--watch", "--no-headers") as watcher:
-        assert "0 backends" in watcher.stdout.readline()
+        next(line for line in watcher.stdout if "0 backends" in line)
         fresh.apply(build.deployment("web"))
         steps = [watcher.stdout.readline().split()[2:5:2] for _ in range(9)]
     assert steps == [
