@@ -3,7 +3,6 @@
 import csv
 import json
 import sys
-from collections import Counter, defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -13,8 +12,10 @@ import click
 from netlab.cli import common
 from netlab.errors import NetlabError
 from netlab.objects import kinds
+from netlab.observe import grid
+from netlab.observe.grid import Row
+from netlab.ui.diagram import dot_text as quoted
 
-Row = dict[str, Any]
 _FIELDS = ("from", "to", "port", "protocol", "verdict", "reason")
 _MARKS = {"allowed": (".", "green"), "dropped": ("X", "red"), "inconclusive": ("?", "yellow"), "mixed": ("~", "yellow")}
 
@@ -73,31 +74,18 @@ def matrix_command(
             [_FIELDS, *([row[field] for field in _FIELDS] for row in rows)]
         )
     else:
-        (_print_graph if output else _print_grid)(_cells(rows, groups), list(dict.fromkeys(groups.values())))
+        (_print_graph if output else _print_grid)(grid.cells(rows, groups), list(dict.fromkeys(groups.values())))
     if not output:
-        tally = Counter(row["reason"] if row["verdict"] == "dropped" else row["verdict"] for row in rows)
         click.echo(
             f"{common.count(len(rows), 'probe')}: "
-            + ", ".join(f"{number:,} {word}" for word, number in tally.most_common())
+            + ", ".join(f"{number:,} {word}" for word, number in grid.tally(rows))
         )
     if save:
         _save(save, rows, workloads)
     _report_disagreements([row for row in rows if row.get("disagreement")])
 
 
-_Cells = dict[tuple[str, str], dict[tuple[int, str], set[tuple[str, str | None]]]]
-
-
-def _cells(rows: list[Row], groups: dict[str, str]) -> _Cells:
-    """For each pair of groups and each port, the verdicts and reasons that were found."""
-    cells: _Cells = defaultdict(lambda: defaultdict(set))
-    for row in rows:
-        outcome = row["verdict"], row["reason"] if row["verdict"] == "dropped" else None
-        cells[groups[row["from"]], groups[row["to"]]][row["port"], row["protocol"]].add(outcome)
-    return cells
-
-
-def _print_grid(cells: _Cells, names: list[str]) -> None:
+def _print_grid(cells: grid.Cells, names: list[str]) -> None:
     columns = sorted({(names.index(to), *port) for (_, to), ports in cells.items() for port in ports})
     heads = [(str(at + 1), str(port) + "u" * (protocol == "UDP")) for at, port, protocol in columns]
     widths, margin = [max(map(len, head)) for head in heads], max(map(len, names)) + 5
@@ -110,16 +98,13 @@ def _print_grid(cells: _Cells, names: list[str]) -> None:
         marks = []
         for (at, port, protocol), width in zip(columns, widths, strict=True):
             verdicts = {verdict for verdict, _ in cells.get((name, names[at]), {}).get((port, protocol), ())}
-            mark, colour = _MARKS[verdicts.pop() if len(verdicts) == 1 else "mixed"] if verdicts else ("-", None)
+            mark, colour = _MARKS[grid.verdict(verdicts)] if verdicts else ("-", None)
             marks.append(click.style(mark.rjust(width), fg=colour))
         click.echo(f"{number:3} {name}".ljust(margin) + " ".join(marks))
     click.echo("\n. allowed   X dropped   ~ differs between pods   ? inconclusive   u UDP")
 
 
-def _print_graph(cells: _Cells, names: list[str]) -> None:
-    def quoted(text: str) -> str:
-        return json.dumps(text, ensure_ascii=False)
-
+def _print_graph(cells: grid.Cells, names: list[str]) -> None:
     lines = [f"{quoted(name)};" for name in names]
     for (source, destination), ports in cells.items():
         if allowed := [
@@ -133,7 +118,7 @@ def _save(file: Path, rows: list[Row], workloads: dict[str, str]) -> None:
     """By workload, since pods' names change from run to run; by pod only where replicas differ."""
     from netlab.objects import yamlfile
 
-    cells = _cells(rows, workloads)
+    cells = grid.cells(rows, workloads)
     checks = {}
     for row in rows:
         ends, port = (row["from"], row["to"]), (row["port"], row["protocol"])

@@ -12,8 +12,9 @@ from netlab.lab.cluster import Cluster
 from netlab.objects import core, expectations, kinds, pods, schema, selectors, services, targets
 from netlab.objects.core import Obj
 from netlab.objects.findings import Findings
-from netlab.observe import checks, filters, hubble, log, pathmtu, probes, trace
+from netlab.observe import checks, filters, graph, hubble, log, pathmtu, probes, tally, trace
 from netlab.observe.flow import Flow
+from netlab.observe.inspector import Inspector
 from netlab.observe.mapview import MapView
 from netlab.observe.matrix import Matrix
 from netlab.observe.probes import Probe
@@ -64,6 +65,33 @@ async def flows(
             await arrived.wait()
             await asyncio.sleep(_GATHER_SECONDS)
             arrived.clear()
+
+
+async def _flows_after(cluster: Cluster, serial: int) -> list[Flow]:
+    await cluster.started()
+    cluster.observer.catch_up()
+    # A daemon that has been resumed counts from 1 again.
+    return cluster.observer.log.since(serial if serial <= cluster.observer.log.latest else 0)
+
+
+async def latest_flows(
+    cluster: Cluster, _: Caller, flags: dict[str, list[str]], after: int, last: int
+) -> dict[str, Any]:
+    """For a reader that asks again when it is ready, with the `cursor` of this answer as `after`."""
+    new, observer = await _flows_after(cluster, after), cluster.observer
+    chosen = list(itertools.islice(filter(filters.build(flags, observer.directory), reversed(new)), last))
+    return {"cursor": observer.log.latest, "flows": [hubble.to_json(one, observer.directory) for one in chosen]}
+
+
+async def sum_flows(cluster: Cluster, _: Caller, after: int) -> dict[str, Any]:
+    new, observer = await _flows_after(cluster, after), cluster.observer
+    return {"cursor": observer.log.latest, "lost": observer.lost, **tally.summarise(new, observer.directory)}
+
+
+async def describe_graph(cluster: Cluster, _: Caller) -> dict[str, Any]:
+    await cluster.started()
+    with Inspector(cluster.machine.namespaces) as kernel:
+        return graph.describe(cluster.api, cluster.observer.directory, kernel, cluster.machine.maps)
 
 
 async def read_map(cluster: Cluster, _: Caller, name: str) -> Any:
@@ -150,10 +178,22 @@ async def trace_packet(cluster: Cluster, _: Caller, check: Obj, namespace: str) 
             or (service and core.namespace(pod) == core.namespace(service) and pods.is_selected(pod, service))
         )
     ]
-    return await trace.follow(cluster.observer, probe, ends)
+    return await trace.follow(cluster.observer, cluster.machine.maps, probe, ends)
 
 
 OPERATIONS: dict[str, Operation] = {
     one.__name__: one
-    for one in (flows, path_mtu, probe_matrix, read_map, suggest_policies, run_checks, send_probe, trace_packet)
+    for one in (
+        describe_graph,
+        flows,
+        latest_flows,
+        sum_flows,
+        path_mtu,
+        probe_matrix,
+        read_map,
+        suggest_policies,
+        run_checks,
+        send_probe,
+        trace_packet,
+    )
 }

@@ -1,12 +1,12 @@
 """One thing that happened to a packet."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from netlab.datapath.events import ICMP, IS_REPLY, LATER_FRAGMENT, TO_PROXY, Event, Kind, Packet
 from netlab.observe.directory import Who
-from netlab.policy.rules import PROTOCOL_NAMES, Rule
+from netlab.policy.rules import PROTOCOL_NAMES, Policy, Rule
 
 VERDICTS = {
     Kind.DROP: "DROPPED",
@@ -50,6 +50,7 @@ class Flow:
     count: int = 1  # more than one in the summary of a flood
     layer7: dict[str, Any] | None = None  # a request or an answer, in Hubble's fields
     error_lost: "Flow | None" = None  # the drop of the ICMP error that this drop caused
+    policies: Sequence[Policy] = ()  # all that were in force
 
     @property
     def verdict(self) -> str:

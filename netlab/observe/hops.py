@@ -20,6 +20,25 @@ class Hop(NamedTuple):
     overhead: int  # what the tunnel has added by this point
 
 
+def carries(netns: str, index: int, toward: str, kernel: Inspector, maps: Maps) -> int | None:
+    """The largest packet that gets past a device, which may be less than its MTU. None if it is gone."""
+    link, faulty = kernel.link(netns, index), maps.links.get(layout.Index(index))
+    # Elsewhere a route's MTU is one that has been learned, and says nothing of this hop.
+    route = kernel.route(netns, toward) if toward and netns == topology.ROUTER else None
+    limits = faulty and faulty.mtu, route and route.device == index and route.mtu
+    return min([link.mtu, *(one for one in limits if one)]) if link else None
+
+
+def limit(place: Place, device: str, toward: str, directory: Directory, kernel: Inspector, maps: Maps) -> int | None:
+    """What a device carries, by its name. A narrow link counts on its owner's side only, where its drops are."""
+    index = kernel.index(place.netns, device)
+    wire = directory.wires.get(index)
+    if wire and wire.owner != place.target and place.netns != topology.ROUTER:
+        link = kernel.link(place.netns, index)
+        return link.mtu if link else None
+    return carries(place.netns, index, toward, kernel, maps)
+
+
 def walk(place: Place | None, address: str, directory: Directory, kernel: Inspector, maps: Maps) -> Iterator[Hop]:
     heading = address
 

@@ -5,12 +5,12 @@ import uuid
 from typing import Any
 
 from netlab.datapath.events import ICMP, TCP, Kind, Packet, Reason
-from netlab.objects import core, pods
+from netlab.objects import core, pods, selectors
 from netlab.observe import layer7
 from netlab.observe.directory import Directory, Who
 from netlab.observe.flow import Flow, has_ports, protocol_name
 from netlab.policy.identity import CIDR_NUMBERS, Reserved
-from netlab.policy.rules import NOT_ISOLATED
+from netlab.policy.rules import NOT_ISOLATED, Direction
 
 _TCP_FLAGS = {"SYN": 0x02, "ACK": 0x10, "FIN": 0x01, "RST": 0x04, "PSH": 0x08}
 _ICMP_NAMES = {0: "EchoReply", 3: "DestinationUnreachable", 8: "EchoRequest", 11: "TimeExceeded"}
@@ -60,6 +60,13 @@ def _transport(packet: Packet) -> tuple[dict[str, Any], str]:
     if flags:
         return {"TCP": ports | {"flags": dict.fromkeys(flags, True)}}, f"TCP Flags: {', '.join(flags)}"
     return {protocol_name(packet): ports}, protocol_name(packet)
+
+
+def _isolated_by(flow: Flow, directory: Directory) -> list[dict[str, str]]:
+    direction = Direction(flow.event.direction)
+    own = directory.party(flow.source if direction is Direction.EGRESS else flow.destination).labels
+    sources = (one.source for one in flow.policies if direction in one.isolates and selectors.matches(one.subject, own))
+    return [{"kind": one.kind, "namespace": one.namespace, "name": one.name} for one in dict.fromkeys(sources)]
 
 
 def to_json(flow: Flow, directory: Directory) -> dict[str, Any]:
@@ -112,6 +119,8 @@ def to_json(flow: Flow, directory: Directory) -> dict[str, Any]:
         source = flow.rule.source
         field = f"{flow.rule.direction}_{'denied' if reason else 'allowed'}_by"
         fields[field] = [{"name": source.name, "namespace": source.namespace, "kind": source.kind}]
+    elif reason == Reason.POLICY_DENIED.name:
+        own["isolated_by"] = _isolated_by(flow, directory)
     if flow.backend and event.related:
         own["backend"] = f"{flow.backend.name}:{event.related.destination_port}"
     return {"flow": fields | {name: value for name, value in optional.items() if value}, "netlab": own}

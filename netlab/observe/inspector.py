@@ -1,6 +1,7 @@
 """Reading the kernel's present state, as evidence."""
 
-from contextlib import AbstractContextManager, ExitStack
+import socket
+from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import cache
 
 from netlab.kernel import rtnl
@@ -31,6 +32,13 @@ class Inspector(AbstractContextManager["Inspector"]):
     def _route(self, netns: str, address: str) -> rtnl.Route | None:
         netlink = self._netlink(netns)
         return rtnl.find_route(netlink, address) if netlink else None
+
+    def index(self, netns: str, device: str) -> int:
+        """0 if there is no such device."""
+        if self._namespaces.exists(netns):
+            with self._namespaces.entered(netns), suppress(OSError):
+                return socket.if_nametoindex(device)
+        return 0
 
     def forwards(self, netns: str, device: str) -> bool:
         with self._namespaces.entered(netns), open(f"/proc/sys/net/ipv4/conf/{device or 'all'}/forwarding") as setting:

@@ -70,4 +70,15 @@ def interpret(message: dict[str, Any], directory: Directory) -> Flow:
         f"node/{own.node}", topology.PROXY_DEVICE, sentence, "" if kind is Kind.VERDICT else "POLICY_DENIED"
     )
     source, destination = (server, client) if reply else (client, server)
-    return Flow(event, packet, source, destination, own.node, account, rule, time=message["time"], layer7=record)
+    return Flow(
+        event,
+        packet,
+        source,
+        destination,
+        own.node,
+        account,
+        rule,
+        time=message["time"],
+        layer7=record,
+        policies=policies,
+    )

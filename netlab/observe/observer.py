@@ -144,7 +144,8 @@ class Observer:
             _remember(self._broken, datagram, None)
         backend = directory.who(event.related.destination) if event.kind == Kind.TRANSLATE and event.related else None
         node = account.where.removeprefix("node/") if account.where.startswith("node/") else place.node
-        return Flow(event, packet, source, destination, node, account, directory.policies.rule(event.rule), backend)
+        rule, policies = directory.policies.rule(event.rule), directory.policies.policies()
+        return Flow(event, packet, source, destination, node, account, rule, backend, policies=policies)
 
     def _as_sent(self, event: Event, place: Place) -> Packet:
         """With a masqueraded pod's own address put back, so that a drop beyond its node is still its drop."""

@@ -9,13 +9,16 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from netlab.datapath.events import TOS_TRACE, Kind
+from netlab.datapath.maps import Maps
 from netlab.objects import topology
 from netlab.objects.topology import VXLAN_OVERHEAD, VXLAN_PORT
-from netlab.observe import capture, hubble, probes
-from netlab.observe.directory import Place
+from netlab.observe import capture, hops, hubble, probes
+from netlab.observe.directory import Directory, Place
 from netlab.observe.flow import Flow
+from netlab.observe.inspector import Inspector
 from netlab.observe.observer import Observer
-from netlab.observe.probes import Probe
+from netlab.observe.probes import Probe, Result
+from netlab.observe.sizes import Shape
 
 _SO_ATTACH_FILTER = 26
 _TOS_AT, _PORT_AT, _INNER_TOS_AT = 15, 36, 15 + VXLAN_OVERHEAD
@@ -62,12 +65,42 @@ def _concerns(flow: Flow, probe: Probe) -> bool:
     return packet.tos == TOS_TRACE and opening and not flow.is_reply and not flow.is_drop
 
 
-async def follow(observer: Observer, probe: Probe, possible_ends: list[str]) -> dict[str, Any]:
+def _shape(frame: bytes) -> Shape:
+    return Shape.of_frame(frame, tunnelled=frame[_TOS_AT] != TOS_TRACE)
+
+
+def _destination(frame: bytes) -> str:
+    return socket.inet_ntoa(frame[30:34])
+
+
+def _loss(
+    result: Result,
+    flows: list[Flow],
+    shape: Shape,
+    places: list[Place],
+    directory: Directory,
+    kernel: Inspector,
+    maps: Maps,
+) -> dict[str, Any]:
+    """The drop's flow, if there is one; and the packet as it was then, beside what the device carries."""
+    meant = result.where, result.device, result.reason
+    flow = next((one for one in flows if (*one.account[:2], one.account.reason) == meant), None)
+    toward = ""
+    if flow:
+        wire = flow.event.outer or flow.event.packet
+        shape, toward = shape._replace(length=wire.length, tunnelled=bool(flow.event.outer)), wire.destination
+    loss: dict[str, Any] = hubble.to_json(flow, directory) if flow else {}
+    place = next((one for one in places if one.target == result.where), None)
+    if place and shape.length and not result.of_the_answer:
+        loss |= {"mtu": hops.limit(place, result.device, toward, directory, kernel, maps), "parts": shape.to_json()}
+    return loss
+
+
+async def follow(observer: Observer, maps: Maps, probe: Probe, possible_ends: list[str]) -> dict[str, Any]:
     """`possible_ends` are the namespaces of the pods that the packet may be delivered to."""
     directory = observer.directory
     names = dict.fromkeys([probe.source.inside(), topology.SWITCH, *directory.lab.namespaces.values(), *possible_ends])
     places: list[Place] = [place for name in names if (place := directory.place(name))]
-    steps: list[dict[str, Any]] = []
     async with _one_at_a_time:
         taps = ExitStack()
         try:
@@ -78,23 +111,37 @@ async def follow(observer: Observer, probe: Probe, possible_ends: list[str]) -> 
             start = observer.log.latest
             result = await probes.send(observer, replace(probe, tos=TOS_TRACE))
             observer.catch_up()
-            for place, tap in opened.items():
-                steps += [
-                    {
-                        "time": time,
-                        "where": place.target or "switch",
-                        "device": device,
-                        "sent": sent,
-                        "frame": frame.hex(),
-                    }
-                    for time, device, sent, frame in capture.frames(tap, 0)
-                    if _is_the_probe(frame)
-                ]
+            seen = [
+                (frame, place)
+                for place, tap in opened.items()
+                for frame in capture.frames(tap, 0)
+                if _is_the_probe(frame.data)
+            ]
         finally:
             await asyncio.to_thread(taps.close)  # the kernel waits a moment for each
-    for flow in observer.log.since(start):
+    flows, drop = observer.log.since(start), None
+    with Inspector(observer.namespaces) as kernel:
+        steps: list[dict[str, Any]] = [
+            {
+                "time": time,
+                "where": place.target or "switch",
+                "device": device,
+                "sent": sent,
+                "frame": frame.hex(),
+                "mtu": hops.limit(place, device, _destination(frame), directory, kernel, maps),
+                "parts": _shape(frame).to_json(),
+            }
+            for (time, device, sent, frame), place in seen
+        ]
+        if result.verdict == "dropped":
+            last = max((frame for frame, _ in seen), default=None)
+            shape = _shape(last.data) if last else Shape.bare(probe.protocol, probe.size)
+            # Other traffic may have been lost at the same place meanwhile: the marked packet comes first.
+            marked_first = sorted(flows, key=lambda flow: flow.packet.tos != TOS_TRACE)
+            drop = _loss(result, marked_first, shape, places, directory, kernel, maps)
+    for flow in flows:
         if _concerns(flow, probe):
             where, device, *_ = flow.account
             steps.append({"time": flow.time, "where": where, "device": device, "flow": hubble.to_json(flow, directory)})
     steps.sort(key=lambda step: step["time"])
-    return {"from": probe.source.name, "to": probe.destination.name, "steps": steps, **asdict(result)}
+    return {"from": probe.source.name, "to": probe.destination.name, "steps": steps, "drop": drop, **asdict(result)}

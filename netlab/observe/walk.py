@@ -14,8 +14,9 @@ def narrate(sightings: list[Step]) -> list[Step]:
     for seen in sightings:
         if "flow" in seen:
             kind, text, details = *_decision(seen["flow"]), {"flow": seen["flow"]["flow"]}
+            details |= {"rule": rule} if (rule := seen["flow"]["netlab"].get("rule")) else {}
         else:
-            details = dissect.layers(bytes.fromhex(seen["frame"]))
+            details = dissect.layers(bytes.fromhex(seen["frame"])) | {"mtu": seen["mtu"], "parts": seen["parts"]}
             kind, text = _crossing(seen | details, last)
             last = seen | details
         if kind:

@@ -1,0 +1,65 @@
+"""Flows summed by where they went and where they were lost, so that a flood costs its reader little."""
+
+from collections import Counter
+from collections.abc import Hashable
+from typing import Any
+
+from netlab.objects import pods
+from netlab.observe import hubble
+from netlab.observe.directory import Directory, Who
+from netlab.observe.flow import Flow
+from netlab.policy.model import group_name
+
+_MOST_PATHS = 60
+
+
+def summarise(flows: list[Flow], directory: Directory) -> dict[str, Any]:
+    lost = [flow for flow in flows if flow.is_drop]
+    stopped = {(flow.source.name, flow.destination.name) for flow in lost}
+    return {
+        "paths": _paths([flow for flow in flows if flow.is_drop or _arrived(flow, stopped)]),
+        "drops": _drops(lost, directory),
+    }
+
+
+def _arrived(flow: Flow, stopped: set[tuple[str, str]]) -> bool:
+    """That a packet has left says little: a pod reports its arrival, and any other place at least its loss."""
+    if flow.direction != "EGRESS":
+        return True
+    receiver = flow.destination.pod
+    return not (receiver and pods.endpoint(receiver)) and (flow.source.name, flow.destination.name) not in stopped
+
+
+def _paths(flows: list[Flow]) -> list[dict[str, Any]]:
+    """The busiest. One pod stands for all that its workload has on a node."""
+    groups: dict[str, tuple[str, str]] = {}
+
+    def group(who: Who) -> tuple[str, str]:
+        if who.name not in groups:
+            groups[who.name] = group_name(who.pod) if who.pod else who.name, who.node
+        return groups[who.name]
+
+    counts: Counter[Hashable] = Counter()
+    examples: dict[Hashable, Flow] = {}
+    for flow in flows:
+        key = group(flow.source), group(flow.destination), flow.is_drop and flow.account.where, flow.account.reason
+        counts[key] += flow.count
+        examples[key] = flow
+
+    def describe(flow: Flow) -> dict[str, Any]:
+        lost = {"where": flow.account.where, "device": flow.account.device} if flow.is_drop else None
+        return {"from": flow.source.name, "to": flow.destination.name, "lost": lost}
+
+    return [describe(examples[key]) | {"count": count} for key, count in counts.most_common(_MOST_PATHS)]
+
+
+def _drops(flows: list[Flow], directory: Directory) -> list[dict[str, Any]]:
+    """Every lost packet is counted, by place and reason."""
+    counts: Counter[Hashable] = Counter()
+    latest: dict[Hashable, Flow] = {}
+    for flow in flows:
+        key = flow.account.where, flow.account.device, flow.account.reason
+        counts[key] += flow.count
+        if flow.count == 1 or key not in latest:  # one packet reads better than a flood's summary
+            latest[key] = flow
+    return [{"count": count, "latest": hubble.to_json(latest[key], directory)} for key, count in counts.items()]

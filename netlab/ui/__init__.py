@@ -1,0 +1,1 @@
+"""Pictures of a lab: the web page, the HTML report, and diagrams."""

@@ -1,0 +1,139 @@
+"""A lab's graph as Mermaid or Graphviz. Boxes are known by number, so that users' text is only ever a label."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+Json = dict[str, Any]
+_MERMAID_SHAPES = {"box": "[{}]", "ellipse": "([{}])", "hexagon": "{{{{{}}}}}"}
+
+
+class Box(NamedTuple):
+    lines: list[str]
+    shape: str = "box"
+    within: str = ""  # the title of a frame
+
+
+class Line(NamedTuple):
+    start: int
+    end: int
+    lines: list[str]
+    dashed: bool = False
+
+
+@dataclass
+class Diagram:
+    boxes: list[Box] = field(default_factory=list)
+    lines: list[Line] = field(default_factory=list)
+
+    def box(self, *lines: str | None, shape: str = "box", within: str = "") -> int:
+        self.boxes.append(Box([line for line in lines if line], shape, within))
+        return len(self.boxes) - 1
+
+    def join(self, start: int, end: int, *lines: str, dashed: bool = False) -> None:
+        self.lines.append(Line(start, end, list(lines), dashed))
+
+    def frames(self) -> dict[str, list[tuple[int, Box]]]:
+        found: dict[str, list[tuple[int, Box]]] = {}
+        for number, box in enumerate(self.boxes):
+            found.setdefault(box.within, []).append((number, box))
+        return found
+
+
+def _link_text(link: Json) -> str:
+    if not link["up"]:
+        return f"{link['device']} down"
+    narrowed = "" if link["carries"] == link["mtu"] else f", carries {link['carries']}"
+    return f"{link['device']} MTU {link['mtu']}{narrowed}"
+
+
+def draw(graph: Json) -> Diagram:
+    diagram = Diagram()
+    unplaced = list(graph["faults"])
+
+    def faults(target: str = "", pods: frozenset[str] = frozenset()) -> list[str]:
+        own = [one for one in graph["faults"] if one["target"] == target or pods.intersection(one["pods"])]
+        unplaced[:] = [one for one in unplaced if one not in own]
+        return [f"fault {one['name']}: {one['text']}" for one in own]
+
+    router = diagram.box("router/core", *faults("router/core"), shape="hexagon")
+    for host in graph["hosts"]:
+        box = diagram.box(host["target"], host["address"], *host["dns_names"])
+        diagram.join(box, router, _link_text(host["link"]), *faults(host["target"]))
+    segments, nodes = {}, {}
+    for segment in graph["segments"]:
+        segments[segment["name"]] = diagram.box(f"segment {segment['name']}", segment["cidr"], shape="hexagon")
+        diagram.join(router, segments[segment["name"]], _link_text(segment["link"]))
+    if tunnel := graph["tunnel"]:
+        scope = "between segments only" * tunnel["direct_routing"]
+        overlay = diagram.box("VXLAN tunnel", f"UDP {tunnel['port']}", scope, shape="hexagon")
+    for node in graph["nodes"]:
+        name = node["target"]
+        nodes[name] = diagram.box(
+            node["address"], f"pods {node['pod_cidr']}", "NotReady" * (not node["ready"]), within=name
+        )
+        diagram.join(segments[node["segment"]], nodes[name], _link_text(node["link"]), *faults(name))
+        if tunnel:
+            diagram.join(overlay, nodes[name], _link_text(node["tunnel"]), dashed=True)
+
+    groups: dict[tuple[str | None, str], list[Json]] = {}
+    for pod in graph["pods"]:
+        groups.setdefault((pod["node"], pod["workload"]), []).append(pod)
+    box_of: dict[str, int] = {}
+    for (node, workload), pods in groups.items():
+        names = frozenset(pod["target"] for pod in pods)
+        troubles = Counter(pod["status"] for pod in pods if pod["status"] != "Ready")
+        box = diagram.box(
+            workload,
+            f"{len(pods)} pods" if pods[1:] else pods[0]["address"],
+            *(f"{number} {status}" for status, number in troubles.items()),
+            *faults(pods=names),
+            within=node or "on no node",
+        )
+        box_of |= dict.fromkeys(names, box)
+        if node:
+            diagram.join(nodes[node], box)
+    for service in graph["services"]:
+        box = diagram.box(service["target"], service["address"], ", ".join(service["ports"]), shape="ellipse")
+        for backend in dict.fromkeys(box_of[pod] for pod in service["pods"] if pod in box_of):
+            diagram.join(backend, box, dashed=True)
+    for fault in unplaced:
+        diagram.box(fault["target"], f"fault {fault['name']}: {fault['text']}")
+    return diagram
+
+
+def _mermaid_text(*lines: str) -> str:
+    """Even in quotes, Mermaid reads HTML, Markdown and directives. A character's number means only the character."""
+    plain = (re.sub(r"[^A-Za-z0-9 ,./-]", lambda found: f"#{ord(found[0])};", line) for line in lines)
+    return '"' + "<br>".join(plain) + '"'
+
+
+def mermaid(diagram: Diagram) -> str:
+    out = []
+    for position, (title, boxes) in enumerate(diagram.frames().items()):
+        drawn = [f"n{number}{_MERMAID_SHAPES[box.shape].format(_mermaid_text(*box.lines))}" for number, box in boxes]
+        out += (
+            [f"subgraph f{position}[{_mermaid_text(title)}]", *(f"  {one}" for one in drawn), "end"] if title else drawn
+        )
+    for line in diagram.lines:
+        label = f"|{_mermaid_text(*line.lines)}|" if line.lines else ""
+        out.append(f"n{line.start} {'-.-' if line.dashed else '---'}{label} n{line.end}")
+    return "\n  ".join(["flowchart TB", *out])
+
+
+def dot_text(*lines: str) -> str:
+    """Graphviz reads backslash escapes and HTML entities in a quoted label."""
+    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"} | dict.fromkeys(map(chr, range(32)), " "))
+    return '"' + "\\n".join(line.translate(escapes) for line in lines) + '"'
+
+
+def dot(diagram: Diagram) -> str:
+    out = ['fontname="sans-serif"; node [fontname="sans-serif"]; edge [fontname="sans-serif", fontsize=11];']
+    for position, (title, boxes) in enumerate(diagram.frames().items()):
+        drawn = [f"n{number} [shape={box.shape}, label={dot_text(*box.lines)}];" for number, box in boxes]
+        opening = f"subgraph cluster_{position} {{ label={dot_text(title)}; labeljust=l; style=rounded;"
+        out += [opening, *(f"  {one}" for one in drawn), "}"] if title else drawn
+    for line in diagram.lines:
+        out.append(f"n{line.start} -- n{line.end} [label={dot_text(*line.lines)}{', style=dashed' * line.dashed}];")
+    return "\n  ".join(["graph netlab {", *out]) + "\n}"
