@@ -19,6 +19,12 @@ _MARKS = {"passed": ("ok", "green"), "failed": ("FAIL", "red"), "error": ("ERROR
 @click.command("test")
 @click.argument("paths", nargs=-1, metavar="[PATH]...")
 @click.option("--junit", type=click.File("wb", lazy=False), metavar="FILE", help="Also write a JUnit XML report.")
+@click.option(
+    "--html",
+    type=click.File("wb", lazy=False),
+    metavar="FILE",
+    help="Also write a page with the checks and the connectivity matrix.",
+)
 @common.manifest_namespace_option
 @common.unsupported_option
 @common.timeout_option
@@ -27,6 +33,7 @@ _MARKS = {"passed": ("ok", "green"), "failed": ("FAIL", "red"), "error": ("ERROR
 def test_command(
     paths: tuple[str, ...],
     junit: IO[bytes] | None,
+    html: IO[bytes] | None,
     namespace: str | None,
     ignore_unsupported: bool,
     timeout: float,
@@ -35,6 +42,11 @@ def test_command(
     """Bring a lab up, check its Expectations with real packets, and take it down.
 
     With no PATH, check the Expectations of the lab that is running.
+
+    \b
+    Examples:
+      netlab test demo
+      netlab test manifests/ --junit report.xml --html report.html
     """
     reports = []
     manifests = loading.load(paths, namespace, ignore_unsupported=ignore_unsupported)
@@ -51,6 +63,11 @@ def test_command(
             reports.append(report)
             if not output:
                 _print(report)
+        if html and reports:
+            from netlab.ui import report as page
+
+            checks = [one | {"found": _found(one)} for one in reports]
+            html.write(page.render(", ".join(paths) or lab.name, checks, page.explained_matrix(lab)))
     if not reports:
         raise NetlabError(f"lab {lab.name} holds no Expectation, so there is nothing to check")
     tally = Counter(report["result"] for report in reports)

@@ -1,0 +1,73 @@
+"""ui and graph."""
+
+from contextlib import ExitStack
+
+import click
+
+from netlab.cli import common
+
+
+def _address(_: click.Context, __: click.Parameter, text: str) -> tuple[str, int]:
+    host, _colon, port = text.rpartition(":")
+    if not (port.isdecimal() and len(port) < 6 and int(port) < 65536):
+        raise click.BadParameter(f"{text!r} is not a port such as 8470, or an address and port such as 0.0.0.0:8470")
+    return host.removeprefix("[").removesuffix("]") or "127.0.0.1", int(port)
+
+
+@click.command("ui")
+@click.option(
+    "--listen",
+    default="0",
+    callback=_address,
+    metavar="[ADDRESS:]PORT",
+    help="Where to serve. [default: a free port on 127.0.0.1]",
+)
+@common.lab_option
+def ui_command(listen: tuple[str, int]) -> None:
+    """Serve a live picture of the lab, until Ctrl-C.
+
+    The address that it prints holds a token. Whoever has it can see the lab, send probes and add faults.
+
+    \b
+    Examples:
+      netlab ui
+      netlab ui --listen 0.0.0.0:8470    # in a VM whose port 8470 is forwarded
+    """
+    from netlab.ui import server
+
+    lab = common.selected_lab()
+    lab.call("describe_graph")  # so that a dead daemon is an error here, not in the browser
+    with server.listen(*listen) as listener:
+        if not server.is_private(listener):
+            common.warn(["other machines may reach this address, and plain HTTP does not hide the token from them"])
+        server.serve(lab, listener, listen[0], lambda url: click.echo(f"lab {lab.name} is at {url}"))
+
+
+@click.command("graph")
+@click.argument("paths", nargs=-1, metavar="[PATH]...")
+@common.unsupported_option
+@common.timeout_option
+@common.output_option("mermaid", "dot")
+@common.lab_option
+def graph_command(paths: tuple[str, ...], ignore_unsupported: bool, timeout: float, output: str | None) -> None:
+    """Print the topology as Mermaid, or for Graphviz.
+
+    With a PATH, a lab is brought up for it and taken down again.
+
+    \b
+    Examples:
+      netlab graph > lab.mmd
+      netlab graph demo -o dot | dot -Tsvg > demo.svg
+    """
+    from netlab.ui import diagram
+
+    with ExitStack() as stack:
+        if paths:
+            from netlab.cli import loading
+
+            lab = loading.temporary_lab(stack, loading.load(paths, ignore_unsupported=ignore_unsupported), timeout)
+        graph = (lab if paths else common.selected_lab()).call("describe_graph")
+    if output == "json":
+        common.print_json(graph)
+    else:
+        click.echo((diagram.dot if output == "dot" else diagram.mermaid)(diagram.draw(graph)))

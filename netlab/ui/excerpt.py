@@ -1,0 +1,34 @@
+"""A stored policy as YAML, and the lines of one of its rules."""
+
+import re
+from typing import Any
+
+import yaml
+
+from netlab.objects import core, origin, yamlfile
+from netlab.objects.core import Obj
+
+_RULE = re.compile(r"(?:specs\[(\d{1,6})\] )?(\w+) rule (\d{1,6})")  # as in "specs[1] ingress rule 2"
+
+
+def of_policy(policy: Obj, rule: str) -> dict[str, Any]:
+    """`marked` is the rule's first and last line, counted from 0; None if the policy has no such rule now."""
+    metadata = {"name": core.name(policy)} | ({"namespace": core.namespace(policy)} if core.namespace(policy) else {})
+    shown = {"apiVersion": policy["apiVersion"], "kind": policy["kind"], "metadata": metadata}
+    text = yamlfile.write(shown | {name: policy[name] for name in ("spec", "specs") if name in policy}, compact=True)
+    return {"lines": text.splitlines(), "marked": _span(text, rule), "source": origin.locator(policy)(())}
+
+
+def _span(text: str, rule: str) -> tuple[int, int] | None:
+    if not (found := _RULE.match(rule)):
+        return None
+    path = [*(("specs", int(found[1])) if found[1] else ("spec",)), found[2], int(found[3]) - 1]
+    node: Any = yaml.compose(text, yaml.CSafeLoader)
+    try:
+        for part in path:
+            children = {key.value: value for key, value in node.value} if isinstance(node, yaml.MappingNode) else {}
+            node = (dict(enumerate(node.value)) if isinstance(node, yaml.SequenceNode) else children)[part]
+    except KeyError:
+        return None
+    # A block ends where the next thing starts.
+    return node.start_mark.line, node.end_mark.line - (not node.flow_style)

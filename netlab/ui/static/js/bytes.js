@@ -1,0 +1,49 @@
+// A packet's bytes as a bar, against an MTU.
+import { h } from "./dom.js";
+
+const LOOKS = {
+  "outer IP": ["tunnel", "IP"],
+  "outer UDP": ["tunnel", "UDP"],
+  VXLAN: ["tunnel", "VX"],
+  "inner Ethernet": ["tunnel", "Eth"],
+  payload: ["payload"],
+};
+const LONGEST = 400; // a stretch of more bytes is drawn no longer than this many
+
+const lengthOf = (parts) => parts.reduce((sum, part) => sum + part.bytes, 0);
+const edgesOf = (parts) => parts.map((_, at) => lengthOf(parts.slice(0, at + 1)));
+
+/**
+ * From a number of bytes to a percentage of the width. To scale, a header would be two pixels wide. So each
+ * stretch between two edges is drawn by its square root: all bars share the scale, and what is longer looks it.
+ */
+export function scaleFor(hops) {
+  const edges = [...new Set([0, ...hops.flatMap(({ parts, mtu }) => [...edgesOf(parts), mtu ?? 0])])].sort((a, b) => a - b);
+  let reach = 0;
+  const positions = new Map(edges.map((edge, at) => [edge, (reach += Math.sqrt(Math.min(edge - (edges[at - 1] ?? 0), LONGEST)))]));
+  return (bytes) => (100 * positions.get(bytes)) / reach;
+}
+
+export const partsText = (parts) => parts.map(({ name, bytes }) => `${name} ${bytes}`).join(" + ");
+
+export function byteBar({ parts, mtu }, scale) {
+  const [length, edges] = [lengthOf(parts), [0, ...edgesOf(parts)]];
+  const over = mtu && length > mtu ? length - mtu : 0;
+  const stretch = (element, from, to) => {
+    Object.assign(element.style, { left: `${scale(from)}%`, width: `${scale(to) - scale(from)}%` });
+    return element;
+  };
+  const piece = ({ name, bytes }, at) => {
+    const [kind, label = `${bytes} bytes`] = LOOKS[name] ?? ["header", name];
+    return stretch(h(`span.part.${kind}`, { title: `${name}: ${bytes} bytes` }, label), edges[at], edges[at + 1]);
+  };
+  const bar = h(
+    "div.bar",
+    { role: "img", "aria-label": `${partsText(parts)} = ${length} bytes; MTU ${mtu ?? "unknown"}` },
+    mtu && stretch(h("span.room"), 0, mtu),
+    parts.map(piece),
+    over > 0 && stretch(h("span.over", h("b", `+${over}`)), mtu, length),
+    mtu && stretch(h("span.limit"), 0, mtu),
+  );
+  return h(`div.bytes.${over ? "too-big" : ""}`, bar, h("span.figures", h("strong", length), mtu && ` ${over ? ">" : "≤"} ${mtu}`));
+}

@@ -1,0 +1,92 @@
+// Lost packets: a mark at each place on the map, and a list under it. They stay until they are cleared.
+import { $, button, fill, groupBy, h, keyed } from "./dom.js";
+import { openFlow } from "./explain.js";
+import { onMapDrawn, settleMap } from "./map.js";
+import { locate } from "./places.js";
+import { count, place, sentence, tag } from "./words.js";
+
+const MOST_LISTED = 30;
+const drops = new Map();
+const marks = new Map(); // by spot
+let unread = 0;
+
+const reasonOf = (drop) => drop.latest.flow.drop_reason_desc;
+const newestFirst = () => [...drops.values()].sort((a, b) => b.latest.flow.time.localeCompare(a.latest.flow.time));
+const brief = new Intl.NumberFormat("en", { notation: "compact" });
+
+/** Marks are changed in place, so that one can be pressed while its count runs. True if the layout may have moved. */
+function drawMarks() {
+  const bySpot = groupBy(newestFirst(), ({ latest }) => locate(latest.netlab.where, latest.netlab.device));
+  bySpot.delete(undefined);
+  let moved = false;
+  for (const [spot, mark] of marks) {
+    if (bySpot.has(spot)) continue;
+    mark.remove();
+    moved = marks.delete(spot);
+  }
+  for (const [spot, here] of bySpot) {
+    if (!marks.has(spot)) {
+      const mark = keyed(`mark ${spot.firstChild.dataset.key}`, button("mark", () => openFlow(mark.latest)));
+      marks.set(spot, spot.lastChild.appendChild(mark));
+    }
+    const [mark, total] = [marks.get(spot), here.reduce((sum, drop) => sum + drop.count, 0)];
+    const reasons = [...new Set(here.map(reasonOf))];
+    const text = `✕ ${brief.format(total)}${spot.matches(".link") ? ` ${reasons[0]}${reasons[1] ? " …" : ""}` : ""}`;
+    moved ||= text.length !== mark.textContent.length;
+    Object.assign(mark, { latest: here[0].latest, textContent: text });
+    mark.title = mark.ariaLabel = `${count(total, "packet")} lost at ${place(here[0].latest.netlab)}: ${reasons.join(", ")}`;
+  }
+  return moved;
+}
+
+function entry(key, drop) {
+  drop.entry ??= h("li", keyed(`drop ${key}`, button("entry", () => openFlow(drop.latest), h("span"), h("small"))));
+  const [headline, why] = drop.entry.firstChild.children;
+  fill(headline, tag("dropped", reasonOf(drop)), ` ${count(drop.count, "packet")} at `, h("strong", place(drop.latest.netlab)));
+  fill(why, sentence(drop.latest.netlab.explanation));
+  return drop.entry;
+}
+
+function drawList() {
+  const worst = [...drops].sort(([, a], [, b]) => b.count - a.count).slice(0, MOST_LISTED);
+  const entries = worst.map(([key, drop]) => entry(key, drop));
+  // Counts run on, but entries must not move from under a pointer.
+  if (entries.length && $("#drop-list .entry:hover")) return;
+  fill(
+    $("#drop-list"),
+    entries,
+    drops.size > MOST_LISTED && h("li.muted", `and ${count(drops.size - MOST_LISTED, "more place")}`),
+    unread > 0 && h("li", tag("warning", `${count(unread, "flow")} came too fast to be read`)),
+    !drops.size && h("li.muted", "None. A drop is marked on the map, where it happened."),
+  );
+  $("#clear-drops").hidden = !drops.size;
+}
+
+function draw() {
+  drawList();
+  if (drawMarks()) settleMap();
+}
+
+export function addDrops(fresh, lost) {
+  if (!fresh.length && lost === unread) return;
+  unread = lost;
+  for (const { count, latest } of fresh) {
+    const key = `${place(latest.netlab)} ${latest.flow.drop_reason_desc}`;
+    if (!drops.has(key)) drops.set(key, { count: 0, latest });
+    drops.get(key).count += count;
+    // One packet's sentence reads better than a flood's.
+    if (latest.netlab.count === 1) drops.get(key).latest = latest;
+  }
+  draw();
+}
+
+export function startDrops() {
+  onMapDrawn(drawMarks);
+  $("#drop-list").addEventListener("pointerleave", drawList);
+  $("#clear-drops").addEventListener("click", () => {
+    drops.clear();
+    draw();
+    $("#add-fault").focus();
+  });
+  drawList();
+}

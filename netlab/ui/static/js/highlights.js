@@ -1,0 +1,37 @@
+// What is picked out on the map: the chosen parts, a Service's backends, and the path of a packet walk.
+import { $, fill } from "./dom.js";
+import { between, boxOf, stroke } from "./geometry.js";
+import { locate } from "./places.js";
+import { onWiresDrawn } from "./wires.js";
+
+let chosen = [];
+let backends = [];
+let walked = null;
+
+function curve(from, to) {
+  const [a, b] = [boxOf(from.firstChild), boxOf(to.firstChild)];
+  return stroke("backend", `M${a.x},${a.top} C${a.x},${a.top - 90} ${b.right + 50},${b.y} ${b.right},${b.y}`);
+}
+
+function draw() {
+  for (const old of document.querySelectorAll("#boxes .chosen")) old.classList.remove("chosen");
+  const spots = chosen.map((place) => locate(...place)).filter(Boolean);
+  const served = [...new Set(backends.map((pod) => locate(pod)))].filter(Boolean);
+  for (const spot of [...spots, ...served]) spot.classList.add("chosen");
+  fill($("#backends"), spots.length > 0 && served.map((spot) => curve(spots[0], spot)));
+  const path = walked && between(locate(...walked.from), locate(...walked.to));
+  fill($("#walked"), path && stroke(`walked ${walked.verdict}`, path));
+}
+
+/** Each place is [target] or [target, device]. */
+export function highlight(places = [], pods = []) {
+  [chosen, backends] = [places, pods];
+  draw();
+}
+
+export function highlightWalk(walk) {
+  walked = walk;
+  draw();
+}
+
+onWiresDrawn(draw);

@@ -1,0 +1,27 @@
+import { startDetails } from "./details.js";
+import { startDrops } from "./drops.js";
+import { startFaults } from "./faults.js";
+import { startFlows } from "./flows.js";
+import { startHeader } from "./header.js";
+import { watchLab } from "./lab.js";
+import { startMap } from "./map.js";
+import { startMatrix } from "./matrix.js";
+import { startSuggestions } from "./suggestions.js";
+import { startTabs } from "./tabs.js";
+import { startTheme } from "./theme.js";
+import { startTraffic } from "./traffic.js";
+import { startWalk } from "./walk.js";
+
+startTheme();
+startHeader();
+startSuggestions();
+startMap();
+startDrops();
+startTraffic();
+startFaults();
+startDetails();
+startFlows();
+startMatrix();
+startWalk();
+startTabs();
+watchLab();

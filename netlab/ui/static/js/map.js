@@ -1,0 +1,157 @@
+// The map's boxes, laid out by CSS. wires.js then joins them.
+import { $, button, fill, groupBy, h, keyed } from "./dom.js";
+import { graph, onGraph } from "./lab.js";
+import { forgetPlaces, register } from "./places.js";
+import { rove } from "./roving.js";
+import { openFault, openMachine, openPods, openService } from "./things.js";
+import { drawWires } from "./wires.js";
+import { count, lastPart, nameParts, tag } from "./words.js";
+
+const MOST_GROUPS = 10;
+const MOST_SERVICES = 16;
+const unfolded = new Set();
+const listeners = [];
+let placed = new Set();
+let mendTabStop;
+
+export const onMapDrawn = (listener) => listeners.push(listener);
+
+/** After anything that moves the boxes or adds buttons. */
+export function settleMap() {
+  mendTabStop();
+  drawWires();
+}
+
+/** A part of the map that packets pass, with room for the marks of its drops. */
+const spot = (classes, names, ...children) => register(h(`div.spot.${classes}`, children, h("span.marks")), ...names);
+
+function faultTags(wanted) {
+  return graph.faults.filter(wanted).map((fault) => {
+    placed.add(fault);
+    return keyed(`fault ${fault.name}`, button("fault", () => openFault(fault), tag("warning", fault.text)));
+  });
+}
+
+const faultsOn = (target) => faultTags((fault) => fault.target === target);
+
+function link(classes, owner, { device, mtu, carries, up }, faults = []) {
+  const narrowed = up && carries !== mtu;
+  const size = !up ? "down" : narrowed ? ["MTU ", h("s", mtu), ` ${carries}`] : `MTU ${mtu}`;
+  const pill = keyed(`${owner} ${device}`, button("pill", () => openMachine(owner), h("span.muted", device), " ", size));
+  pill.ariaLabel = `${owner} ${device}, ${up ? `MTU ${mtu}${narrowed ? `, carries ${carries}` : ""}` : "down"}`;
+  const state = !up ? "down" : narrowed || faults.length ? "faulty" : "";
+  return spot(`link.${classes}.${state}`, [`${owner} ${device}`], pill, faults);
+}
+
+const veths = (pods) => pods.flatMap((pod) => [pod.target, pod.link && `${pod.node} ${pod.link.device}`]).filter(Boolean);
+
+function podGroup(pods) {
+  const [{ workload, node, system }] = pods;
+  const troubles = pods.map(({ status, link }) => {
+    if (link && !link.up) return "link down";
+    return status !== "Ready" ? status : link && link.mtu !== graph.pod_mtu && `MTU ${link.mtu}`;
+  });
+  const chip = button(
+    `chip.${system ? "system" : ""}`,
+    () => openPods(workload, node),
+    h("span.name", nameParts(workload)),
+    pods.length > 1 && h("span.replicas", `×${pods.length}`),
+    [...groupBy(troubles.filter(Boolean), String)].map(([text, some]) => tag("warning", pods.length > 1 && `${some.length} `, text)),
+  );
+  chip.title = workload;
+  return spot("pods", veths(pods), keyed(`${node} ${workload}`, chip));
+}
+
+/** A long list shows its start, and one button that stands for the rest. */
+function folded(key, items, most, draw, describe, names) {
+  if (items.length <= most) return items.map(draw);
+  const rest = unfolded.has(key) ? [] : items.slice(most - 1);
+  const toggle = () => {
+    if (!unfolded.delete(key)) unfolded.add(key);
+    drawMap();
+  };
+  const more = keyed(`more ${key}`, button("chip.more", toggle, rest.length ? `+ ${describe(rest)}` : "Show fewer"));
+  more.ariaExpanded = String(!rest.length);
+  return [...items.slice(0, items.length - rest.length).map(draw), spot("pods", names(rest), more)];
+}
+
+function podGroups(key, pods = []) {
+  const rank = (group) => (group.some((pod) => pod.status !== "Ready") ? 0 : group[0].system ? 2 : 1);
+  const groups = [...groupBy(pods, (pod) => pod.workload).values()].sort((a, b) => rank(a) - rank(b));
+  return folded(key, groups, MOST_GROUPS, podGroup, (rest) => count(rest.flat().length, "more pod"), (rest) => veths(rest.flat()));
+}
+
+function machine(classes, target, note, ...extras) {
+  const title = h("span.title", h("strong", lastPart(target)), extras);
+  return spot(classes, [target], keyed(target, button("machine", () => openMachine(target), title, h("small", note))));
+}
+
+function nodeColumn(node, pods) {
+  const head = machine("head", node.target, `${node.address} · ${node.pod_cidr}`, !node.ready && tag("warning", "NotReady"));
+  return h(
+    "div.column",
+    link("uplink", node.target, node.link, faultsOn(node.target)),
+    h(`div.node.${node.ready ? "" : "unready"}`, head, podGroups(node.target, pods), !pods && h("p.muted", "no pods")),
+    node.tunnel && link("tunnel", node.target, node.tunnel),
+  );
+}
+
+function segment(one, podsOn) {
+  const nodes = graph.nodes.filter((node) => node.segment === one.name);
+  const box = h(
+    "div.segment",
+    link("trunk", "router/core", one.link),
+    h("div.bus", h("span", h("strong", one.name), ` ${one.cidr}`)),
+    h("div.nodes", nodes.map((node) => nodeColumn(node, podsOn.get(node.target)))),
+  );
+  box.style.flexGrow = Math.max(nodes.length, 1);
+  return box;
+}
+
+function host(one) {
+  return h("div.host", link("cable", one.target, one.link, faultsOn(one.target)), machine("card", one.target, one.address));
+}
+
+function service(one) {
+  const ready = one.ready || one.type === "ExternalName" ? h("span.replicas", `→ ${one.ready || "name"}`) : tag("warning", "no backend");
+  const chip = button(`chip.service.${one.system ? "system" : ""}`, () => openService(one.target), h("span.name", nameParts(one.target)), ready);
+  chip.title = `${one.target}: ${count(one.ready, "ready backend")}`;
+  return spot("pods", [one.target], keyed(one.target, chip));
+}
+
+function tunnelLabel({ port, overhead, direct_routing }) {
+  const scope = direct_routing ? " · between segments only" : "";
+  return h("div.overlay", h("span", h("strong", "VXLAN tunnel"), ` UDP ${port} · adds ${overhead} bytes${scope}`));
+}
+
+const tray = (title, items) => items.length > 0 && h("div.tray", h("h3", title), h("div", items));
+
+function drawMap() {
+  forgetPlaces();
+  placed = new Set();
+  const podsOn = groupBy(graph.pods, (pod) => pod.node);
+  const router = h("div.router", machine("card", "router/core", "router"), faultsOn("router/core"));
+  const hosts = h("div.hosts", graph.hosts.map(host));
+  const segments = h("div.segments", graph.segments.map((one) => segment(one, podsOn)));
+  const services = folded("services", graph.services, MOST_SERVICES, service, (rest) => `${rest.length} more`, (rest) => rest.map((one) => one.target));
+  const elsewhere = graph.faults.filter((fault) => !placed.has(fault)).map((fault) =>
+    keyed(`fault ${fault.name}`, button("fault", () => openFault(fault), tag("warning", `${fault.target}: ${fault.text}`))),
+  );
+  $("#boxes").classList.toggle("roomy", graph.pods.length + graph.services.length + 2 * graph.hosts.length < 12);
+  fill(
+    $("#boxes"),
+    h("div.edge", h("div.elsewhere", elsewhere), router, hosts),
+    segments,
+    graph.tunnel && tunnelLabel(graph.tunnel),
+    tray("On no node", podGroups("", podsOn.get(null))),
+    tray("Services", services),
+  );
+  for (const listener of listeners) listener();
+  settleMap();
+}
+
+export function startMap() {
+  mendTabStop = rove($("#boxes"));
+  onGraph(drawMap);
+  new ResizeObserver(() => graph && drawWires()).observe($("#boxes"));
+}

@@ -1,0 +1,90 @@
+// The packet walk: what `netlab trace -o json` gives, hop by hop.
+import { ask } from "./api.js";
+import { byteBar, partsText, scaleFor } from "./bytes.js";
+import { $, button, fill, h } from "./dom.js";
+import { openFlow } from "./explain.js";
+import { onSubmit } from "./forms.js";
+import { onGraph } from "./lab.js";
+import { onTab, openTab } from "./tabs.js";
+import { outcome, showOnMap } from "./trace.js";
+import { sentence, short } from "./words.js";
+
+const MOST_REPEATS = 600; // so that a forgotten page stops sending
+const form = $("#walk-form");
+
+/** Steps in a row at one place. */
+function stays(steps) {
+  const found = [];
+  for (const step of steps) {
+    if (found.at(-1)?.[0].where !== step.where) found.push([]);
+    found.at(-1).push(step);
+  }
+  return found;
+}
+
+function drawSteps(report) {
+  const { drop, where, device, reason } = report;
+  const text = report.of_the_answer ? `${reason}: the answer was lost` : reason;
+  const steps = [...report.steps, ...(drop ? [{ where, device, step: "dropped", text, ...drop }] : [])];
+  const scale = scaleFor(steps.filter((step) => step.parts));
+  let before = "";
+  const item = (step) => {
+    const made = step.parts ? partsText(step.parts) : before;
+    const isNew = made !== before;
+    before = made;
+    return h(
+      `li.${step.step === "dropped" ? "lost" : ""}`,
+      h("p", h("strong", step.step), " ", h("code", step.device), " ", h("span.muted", sentence(step.text)), step.netlab && button("text", () => openFlow({ flow: step.flow, netlab: step.netlab }), "Details")),
+      step.parts && byteBar(step, scale),
+      isNew && h("small", made),
+    );
+  };
+  fill($("#steps"), h("ol.stays", stays(steps).map((some) => h("li", h("h3", short(some[0].where)), h("ol", some.map(item))))));
+}
+
+export function setWalkEnd(end, target) {
+  form.elements[end].value = short(target);
+  openTab("walk");
+  form.elements[end].focus();
+}
+
+export function walkWith(check) {
+  form.reset();
+  for (const [name, value] of Object.entries(check)) form.elements[name].value = short(String(value));
+  openTab("walk");
+  form.requestSubmit();
+}
+
+/** Two pods on different nodes, so that the first press of Send shows something. */
+function proposeEnds({ pods }) {
+  const { from, to } = form.elements;
+  const running = pods.filter((pod) => pod.address && !pod.system);
+  if (from.value || to.value || form.contains(document.activeElement) || running.length < 2) return;
+  from.value = short(running[0].target);
+  to.value = short((running.find((pod) => pod.node !== running[0].node) ?? running[1]).target);
+}
+
+export function startWalk() {
+  const { repeat } = form.elements;
+  let [timer, repeats, last] = [0, 0, null];
+  const mark = () => showOnMap($("#walk").hidden ? null : last);
+  onTab(mark);
+  onGraph(proposeEnds);
+  onSubmit(form, async ({ from, to, port, size, protocol }) => {
+    clearTimeout(timer);
+    try {
+      const report = await ask("trace", { method: "POST", body: { from, to, port, size, protocol: protocol || null } });
+      fill($("#walk-result"), outcome(report));
+      drawSteps(report);
+      last = report;
+      mark();
+    } finally {
+      repeat.checked &&= ++repeats < MOST_REPEATS;
+      timer = setTimeout(() => repeat.checked && form.requestSubmit(), 1000);
+    }
+  });
+  repeat.addEventListener("change", () => {
+    repeats = 0;
+    if (repeat.checked) form.requestSubmit();
+  });
+}
