@@ -67,25 +67,24 @@ async def flows(
             arrived.clear()
 
 
-async def _flows_after(cluster: Cluster, serial: int) -> list[Flow]:
+async def _cursor(cluster: Cluster, after: int) -> int:
     await cluster.started()
-    cluster.observer.catch_up()
-    # A daemon that has been resumed counts from 1 again.
-    return cluster.observer.log.since(serial if serial <= cluster.observer.log.latest else 0)
+    return after if after <= cluster.observer.log.latest else 0  # a daemon that has been resumed counts anew
 
 
 async def latest_flows(
     cluster: Cluster, _: Caller, flags: dict[str, list[str]], after: int, last: int
 ) -> dict[str, Any]:
     """For a reader that asks again when it is ready, with the `cursor` of this answer as `after`."""
-    new, observer = await _flows_after(cluster, after), cluster.observer
-    chosen = list(itertools.islice(filter(filters.build(flags, observer.directory), reversed(new)), last))
+    after, observer = await _cursor(cluster, after), cluster.observer
+    chosen = itertools.islice(filter(filters.build(flags, observer.directory), observer.log.back_to(after)), last)
     return {"cursor": observer.log.latest, "flows": [hubble.to_json(one, observer.directory) for one in chosen]}
 
 
 async def sum_flows(cluster: Cluster, _: Caller, after: int) -> dict[str, Any]:
-    new, observer = await _flows_after(cluster, after), cluster.observer
-    return {"cursor": observer.log.latest, "lost": observer.lost, **tally.summarise(new, observer.directory)}
+    after, observer = await _cursor(cluster, after), cluster.observer
+    summary = tally.summarise(observer.log, after, observer.directory)
+    return {"cursor": observer.log.latest, "lost": observer.lost, **summary}
 
 
 async def describe_graph(cluster: Cluster, _: Caller) -> dict[str, Any]:

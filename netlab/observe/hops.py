@@ -23,7 +23,6 @@ class Hop(NamedTuple):
 def carries(netns: str, index: int, toward: str, kernel: Inspector, maps: Maps) -> int | None:
     """The largest packet that gets past a device, which may be less than its MTU. None if it is gone."""
     link, faulty = kernel.link(netns, index), maps.links.get(layout.Index(index))
-    # Elsewhere a route's MTU is one that has been learned, and says nothing of this hop.
     route = kernel.route(netns, toward) if toward and netns == topology.ROUTER else None
     limits = faulty and faulty.mtu, route and route.device == index and route.mtu
     return min([link.mtu, *(one for one in limits if one)]) if link else None

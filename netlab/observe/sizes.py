@@ -23,7 +23,7 @@ class Shape(NamedTuple):
     @classmethod
     def of_frame(cls, frame: bytes, tunnelled: bool) -> "Shape":
         ip = frame[_ETHERNET + VXLAN_OVERHEAD * tunnelled :]
-        protocol = PROTOCOL_NAMES[ip[9]]
+        protocol = PROTOCOL_NAMES.get(ip[9], f"protocol {ip[9]}")
         transport = (ip[_IP + 12] >> 4) * 4 if protocol == "TCP" else 8
         return cls(protocol, transport, int.from_bytes(frame[_ETHERNET + 2 : _ETHERNET + 4]), tunnelled)
 

@@ -1,5 +1,6 @@
 """Flows summed by where they went and where they were lost, so that a flood costs its reader little."""
 
+import itertools
 from collections import Counter
 from collections.abc import Hashable
 from typing import Any
@@ -8,17 +9,21 @@ from netlab.objects import pods
 from netlab.observe import hubble
 from netlab.observe.directory import Directory, Who
 from netlab.observe.flow import Flow
+from netlab.observe.log import FlowLog
 from netlab.policy.model import group_name
 
+_SAMPLE = 2000
 _MOST_PATHS = 60
 
 
-def summarise(flows: list[Flow], directory: Directory) -> dict[str, Any]:
-    lost = [flow for flow in flows if flow.is_drop]
-    stopped = {(flow.source.name, flow.destination.name) for flow in lost}
+def summarise(log: FlowLog, after: int, directory: Directory) -> dict[str, Any]:
+    """`paths` is a sample of the flows after a serial. `drops` has the exact totals that those flows changed."""
+    flows = list(itertools.islice(log.back_to(after), _SAMPLE))
+    stopped = {(flow.source.name, flow.destination.name) for flow in flows if flow.is_drop}
+    changed = itertools.takewhile(lambda total: total.serial > after, reversed(log.totals.values()))
     return {
         "paths": _paths([flow for flow in flows if flow.is_drop or _arrived(flow, stopped)]),
-        "drops": _drops(lost, directory),
+        "drops": [{"total": one.packets, "latest": hubble.to_json(one.example, directory)} for one in changed],
     }
 
 
@@ -51,15 +56,3 @@ def _paths(flows: list[Flow]) -> list[dict[str, Any]]:
         return {"from": flow.source.name, "to": flow.destination.name, "lost": lost}
 
     return [describe(examples[key]) | {"count": count} for key, count in counts.most_common(_MOST_PATHS)]
-
-
-def _drops(flows: list[Flow], directory: Directory) -> list[dict[str, Any]]:
-    """Every lost packet is counted, by place and reason."""
-    counts: Counter[Hashable] = Counter()
-    latest: dict[Hashable, Flow] = {}
-    for flow in flows:
-        key = flow.account.where, flow.account.device, flow.account.reason
-        counts[key] += flow.count
-        if flow.count == 1 or key not in latest:  # one packet reads better than a flood's summary
-            latest[key] = flow
-    return [{"count": count, "latest": hubble.to_json(latest[key], directory)} for key, count in counts.items()]

@@ -8,12 +8,13 @@ from aiohttp.typedefs import Handler
 
 from netlab.errors import NetlabError
 from netlab.lab.state import LabFolder
-from netlab.objects import kinds
+from netlab.objects import faults, kinds, schema
+from netlab.objects.findings import Findings
 from netlab.observe import grid
 from netlab.ui import excerpt
 
 _LAB = web.AppKey("lab", LabFolder)
-_ROWS = 200
+_ROWS = 100
 _SETTLE_SECONDS = 30
 _routes = web.RouteTableDef()
 
@@ -116,7 +117,11 @@ async def _matrix(request: web.Request) -> web.Response:
 @_routes.post("/faults")
 async def _add_fault(request: web.Request) -> web.Response:
     body = await _body(request, name=str, spec=dict)
-    fault = kinds.FAULT.new(body["name"], spec=body["spec"])
+    findings = Findings()
+    spec = schema.conform(body["spec"], faults.SPEC, findings, strict=True)
+    if findings.errors:
+        raise findings.errors[0]
+    fault = kinds.FAULT.new(body["name"], spec=spec)
     answer = await _call(request, "apply", objects=[fault], timeout=_SETTLE_SECONDS)
     if rejected := answer.get("rejected"):
         raise NetlabError(f"{' '.join(map(str, rejected['path'][1:])) or 'this fault'}: {rejected['message']}")

@@ -78,9 +78,11 @@ def _checks(section: Element, name: str, checks: list[Json]) -> None:
         if "file" in check:
             _add(what, "p", f"{check['file']}:{check['line']}", "muted")
         _add(row, "td", check["expected"])
-        found = _add(row, "td", check["found"])
+        _add(row, "td", check["found"])
         if check["explanation"] and check["result"] != "error":
-            _add(found, "p", check["explanation"], "muted")
+            below = _add(table, "tr", style="why")
+            _add(below, "td")
+            _add(below, "td", check["explanation"], "muted", colspan="3")
 
 
 def _matrix(section: Element, matrix: Json) -> None:
@@ -97,10 +99,10 @@ def _matrix(section: Element, matrix: Json) -> None:
     headings, cells = _add(table, "tr"), {(cell["from"], cell["to"]): cell for cell in matrix["cells"]}
     _add(headings, "td", "from ↓ to →", "corner")
     for name in matrix["names"]:
-        _add(_add(headings, "th", scope="col"), "span", name.removeprefix("default/"))
+        _add(_add(headings, "th", scope="col", title=name), "span", name.removeprefix("default/"))
     for number, source in enumerate(matrix["names"]):
         row = _add(table, "tr")
-        _add(row, "th", source.removeprefix("default/"), scope="row")
+        _add(row, "th", source.removeprefix("default/"), scope="row", title=source)
         for column, destination in enumerate(matrix["names"]):
             place, key = _add(row, "td"), f"why-{number}-{column}"
             if cell := cells.get((source, destination)):

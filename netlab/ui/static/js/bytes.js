@@ -8,6 +8,7 @@ const LOOKS = {
   "inner Ethernet": ["tunnel", "Eth"],
   payload: ["payload"],
 };
+const HEADERS = 110; // the first bytes are drawn wider, to leave room for the headers' names
 const LONGEST = 400; // a stretch of more bytes is drawn no longer than this many
 
 const lengthOf = (parts) => parts.reduce((sum, part) => sum + part.bytes, 0);
@@ -18,9 +19,12 @@ const edgesOf = (parts) => parts.map((_, at) => lengthOf(parts.slice(0, at + 1))
  * stretch between two edges is drawn by its square root: all bars share the scale, and what is longer looks it.
  */
 export function scaleFor(hops) {
-  const edges = [...new Set([0, ...hops.flatMap(({ parts, mtu }) => [...edgesOf(parts), mtu ?? 0])])].sort((a, b) => a - b);
+  const edges = [...new Set([0, ...hops.flatMap(({ parts, mtu }) => [...edgesOf(parts), mtu ?? 0])])].sort(
+    (a, b) => a - b,
+  );
+  const width = (from, to) => Math.sqrt(Math.min(to - from, LONGEST)) * (to <= HEADERS ? 1.6 : 1);
   let reach = 0;
-  const positions = new Map(edges.map((edge, at) => [edge, (reach += Math.sqrt(Math.min(edge - (edges[at - 1] ?? 0), LONGEST)))]));
+  const positions = new Map(edges.map((edge, at) => [edge, (reach += width(edges[at - 1] ?? 0, edge))]));
   return (bytes) => (100 * positions.get(bytes)) / reach;
 }
 
@@ -45,5 +49,9 @@ export function byteBar({ parts, mtu }, scale) {
     over > 0 && stretch(h("span.over", h("b", `+${over}`)), mtu, length),
     mtu && stretch(h("span.limit"), 0, mtu),
   );
-  return h(`div.bytes.${over ? "too-big" : ""}`, bar, h("span.figures", h("strong", length), mtu && ` ${over ? ">" : "≤"} ${mtu}`));
+  return h(
+    `div.bytes.${over ? "too-big" : ""}`,
+    bar,
+    h("span.figures", h("strong", length), mtu && ` ${over ? ">" : "≤"} ${mtu}`),
+  );
 }

@@ -34,7 +34,10 @@ export function keyed(key, element) {
 
 /** A list of [term, value]. Those without a value are left out. */
 export const facts = (pairs) =>
-  h("dl", pairs.filter(([, value]) => value || value === 0).map(([term, value]) => [h("dt", term), h("dd", value)]));
+  h(
+    "dl",
+    pairs.filter(([, value]) => value || value === 0).map(([term, value]) => [h("dt", term), h("dd", value)]),
+  );
 
 export function groupBy(items, keyOf) {
   const groups = new Map();

@@ -7,6 +7,7 @@ import { count, place, sentence, tag } from "./words.js";
 
 const MOST_LISTED = 30;
 const drops = new Map();
+const cleared = new Map(); // the totals at the time
 const marks = new Map(); // by spot
 let unread = 0;
 
@@ -26,7 +27,10 @@ function drawMarks() {
   }
   for (const [spot, here] of bySpot) {
     if (!marks.has(spot)) {
-      const mark = keyed(`mark ${spot.firstChild.dataset.key}`, button("mark", () => openFlow(mark.latest)));
+      const mark = keyed(
+        `mark ${spot.firstChild.dataset.key}`,
+        button("mark", () => openFlow(mark.latest)),
+      );
       marks.set(spot, spot.lastChild.appendChild(mark));
     }
     const [mark, total] = [marks.get(spot), here.reduce((sum, drop) => sum + drop.count, 0)];
@@ -34,15 +38,27 @@ function drawMarks() {
     const text = `✕ ${brief.format(total)}${spot.matches(".link") ? ` ${reasons[0]}${reasons[1] ? " …" : ""}` : ""}`;
     moved ||= text.length !== mark.textContent.length;
     Object.assign(mark, { latest: here[0].latest, textContent: text });
-    mark.title = mark.ariaLabel = `${count(total, "packet")} lost at ${place(here[0].latest.netlab)}: ${reasons.join(", ")}`;
+    mark.title =
+      mark.ariaLabel = `${count(total, "packet")} lost at ${place(here[0].latest.netlab)}: ${reasons.join(", ")}`;
   }
   return moved;
 }
 
 function entry(key, drop) {
-  drop.entry ??= h("li", keyed(`drop ${key}`, button("entry", () => openFlow(drop.latest), h("span"), h("small"))));
+  drop.entry ??= h(
+    "li",
+    keyed(
+      `drop ${key}`,
+      button("entry", () => drops.has(key) && openFlow(drops.get(key).latest), h("span"), h("small")),
+    ),
+  );
   const [headline, why] = drop.entry.firstChild.children;
-  fill(headline, tag("dropped", reasonOf(drop)), ` ${count(drop.count, "packet")} at `, h("strong", place(drop.latest.netlab)));
+  fill(
+    headline,
+    tag("dropped", reasonOf(drop)),
+    ` ${count(drop.count, "packet")} at `,
+    h("strong", place(drop.latest.netlab)),
+  );
   fill(why, sentence(drop.latest.netlab.explanation));
   return drop.entry;
 }
@@ -67,16 +83,22 @@ function draw() {
   if (drawMarks()) settleMap();
 }
 
-export function addDrops(fresh, lost) {
-  if (!fresh.length && lost === unread) return;
+/** The lab's totals, of which the page shows what has been added since they were cleared. */
+export function updateDrops(changed, lost) {
+  if (!changed.length && lost === unread) return;
   unread = lost;
-  for (const { count, latest } of fresh) {
+  for (const { total, latest } of changed) {
     const key = `${place(latest.netlab)} ${latest.flow.drop_reason_desc}`;
-    if (!drops.has(key)) drops.set(key, { count: 0, latest });
-    drops.get(key).count += count;
-    // One packet's sentence reads better than a flood's.
-    if (latest.netlab.count === 1) drops.get(key).latest = latest;
+    if (total <= cleared.get(key)) cleared.delete(key);
+    drops.set(key, { ...drops.get(key), total, latest, count: total - (cleared.get(key) ?? 0) });
   }
+  draw();
+}
+
+/** For a daemon that has been resumed, and counts anew. */
+export function forgetDrops() {
+  cleared.clear();
+  drops.clear();
   draw();
 }
 
@@ -84,6 +106,7 @@ export function startDrops() {
   onMapDrawn(drawMarks);
   $("#drop-list").addEventListener("pointerleave", drawList);
   $("#clear-drops").addEventListener("click", () => {
+    for (const [key, { total }] of drops) cleared.set(key, total);
     drops.clear();
     draw();
     $("#add-fault").focus();

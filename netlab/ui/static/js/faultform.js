@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import { graph, refresh } from "./lab.js";
 
 const field = (label, name, attributes) => h("label", label, h("input", { name, ...attributes }));
-const check = (label, name) => h("label.check", h("input", { name, type: "checkbox" }), label);
+const check = (label, name, checked) => h("label.check", h("input", { name, checked, type: "checkbox" }), label);
 
 function linkFields() {
   const protocols = ["TCP", "UDP", "ICMP"].map((name) => h("option", name));
@@ -46,9 +46,11 @@ export function faultForm(target) {
   const form = h(
     "form.controls.fault-form",
     { "aria-label": "Add a fault" },
-    target ? [h("h3", "Break it"), h("input", { type: "hidden", name: "target", value: target })] : h("label.half", "Target", h("input", { name: "target", list: "fault-targets", required: "" })),
+    target
+      ? [h("h3", `Break ${target}`), h("input", { type: "hidden", name: "target", value: target })]
+      : h("label.half", "Target", h("input", { name: "target", list: "fault-targets", required: "" })),
     (isLink || !target) && linkFields(),
-    !isLink && check("Unready: out of its Services", "unready"),
+    !isLink && check("Unready: out of its Services", "unready", Boolean(target)),
     submit,
     problem,
   );

@@ -8,16 +8,20 @@ import { tag } from "./words.js";
 
 function entry({ name, target, text }) {
   const problem = h("p.error", { role: "alert" });
-  const remove = button("", async () => {
-    try {
-      await ask(`faults/${encodeURIComponent(name)}`, { method: "DELETE" });
-      // This button is about to go.
-      if (document.activeElement === remove) ($("#details").hidden ? $("#add-fault") : $("#details")).focus();
-      refresh();
-    } catch (error) {
-      problem.textContent = error.message;
-    }
-  }, "Remove");
+  const remove = button(
+    "",
+    async () => {
+      try {
+        await ask(`faults/${encodeURIComponent(name)}`, { method: "DELETE" });
+        // This button is about to go.
+        if (document.activeElement === remove) ($("#details").hidden ? $("#add-fault") : $("#details")).focus();
+        refresh();
+      } catch (error) {
+        problem.textContent = error.message;
+      }
+    },
+    "Remove",
+  );
   remove.ariaLabel = `Remove ${name}`;
   const what = h("div", tag("warning", text), " on ", h("strong", target), h("small", name), problem);
   return h("li.removable", what, keyed(`remove ${name}`, remove));
@@ -28,6 +32,9 @@ export const faultEntries = (faults) => faults.map(entry);
 export function startFaults() {
   $("#add-fault").addEventListener("click", () => openDetails("Add a fault", faultForm()));
   onGraph(({ faults }) => {
-    fill($("#fault-list"), faults.length ? faultEntries(faults) : h("li.muted", "None. Choose a node or a link to break it."));
+    fill(
+      $("#fault-list"),
+      faults.length ? faultEntries(faults) : h("li.muted", "None. Choose a node or a link to break it."),
+    );
   });
 }

@@ -6,7 +6,7 @@ import { rove } from "./roving.js";
 import { openTab } from "./tabs.js";
 import { count, number, place, short } from "./words.js";
 
-const MOST_ROWS = 200;
+const MOST_ROWS = 100;
 const rows = $("#flow-table tbody");
 const form = $("#flow-filters");
 let view = { filters: {}, cursor: 0, fresh: true };
@@ -24,8 +24,16 @@ function row(record) {
     "tr",
     { onclick: choose },
     h("td", h("button.time", { type: "button" }, clock(flow))),
-    h("td", h("div", short(netlab.from)), h("div.to", h("span", h("span.muted", "→ "), short(netlab.to)), port && h("span.muted", `:${port}`))),
-    h("td", h("div", { title: flow.Summary }, flow.Summary.replace(/^TCP Flags:/, "TCP")), h("small", netlab.count > 1 ? `× ${number(netlab.count)}` : flow.traffic_direction?.toLowerCase())),
+    h(
+      "td",
+      h("div", short(netlab.from)),
+      h("div.to", h("span", h("span.muted", "→ "), short(netlab.to)), port && h("span.muted", `:${port}`)),
+    ),
+    h(
+      "td",
+      h("div", { title: flow.Summary }, flow.Summary.replace(/^TCP Flags:/, "TCP")),
+      h("small", netlab.count > 1 ? `× ${number(netlab.count)}` : flow.traffic_direction?.toLowerCase()),
+    ),
     h("td", h("div", verdictTag(flow)), h("small", place(netlab))),
   );
   return element;
@@ -49,7 +57,9 @@ export function filterFlows(filters) {
 }
 
 export function startFlows() {
-  const mendTabStop = rove(rows, (_, from, [, down]) => from.closest("tr").parentNode.rows[from.closest("tr").sectionRowIndex + down]?.querySelector("button"));
+  const mendTabStop = rove(rows, (_, from, [, down]) =>
+    from.closest("tr").parentNode.rows[from.closest("tr").sectionRowIndex + down]?.querySelector("button"),
+  );
   const isHeld = () => !view.fresh && (isPaused() || isBeingRead());
 
   async function load() {

@@ -17,6 +17,9 @@ export function startHeader() {
       `Services by ${graph.service_mode}`,
       `policy: ${graph.policy}`,
     ];
-    fill($("#facts"), figures.map((text) => h("li", text)));
+    fill(
+      $("#facts"),
+      figures.map((text) => h("li", text)),
+    );
   });
 }

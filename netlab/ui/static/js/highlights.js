@@ -1,6 +1,6 @@
 // What is picked out on the map: the chosen parts, a Service's backends, and the path of a packet walk.
 import { $, fill } from "./dom.js";
-import { between, boxOf, stroke } from "./geometry.js";
+import { between, boxOf, outline, stroke } from "./geometry.js";
 import { locate } from "./places.js";
 import { onWiresDrawn } from "./wires.js";
 
@@ -8,9 +8,19 @@ let chosen = [];
 let backends = [];
 let walked = null;
 
-function curve(from, to) {
-  const [a, b] = [boxOf(from.firstChild), boxOf(to.firstChild)];
-  return stroke("backend", `M${a.x},${a.top} C${a.x},${a.top - 90} ${b.right + 50},${b.y} ${b.right},${b.y}`);
+function lead(from, to) {
+  const [a, b] = [boxOf(from.firstChild), boxOf(to)];
+  const [lane, side] = [boxOf(from.closest(".tray")).top - 6, b.right + 6];
+  return stroke(
+    "backend",
+    outline([
+      [a.x, a.top],
+      [a.x, lane],
+      [side, lane],
+      [side, b.y],
+      [b.x, b.y],
+    ]),
+  );
 }
 
 function draw() {
@@ -18,7 +28,7 @@ function draw() {
   const spots = chosen.map((place) => locate(...place)).filter(Boolean);
   const served = [...new Set(backends.map((pod) => locate(pod)))].filter(Boolean);
   for (const spot of [...spots, ...served]) spot.classList.add("chosen");
-  fill($("#backends"), spots.length > 0 && served.map((spot) => curve(spots[0], spot)));
+  fill($("#backends"), spots.length > 0 && served.map((spot) => lead(spots[0], spot)));
   const path = walked && between(locate(...walked.from), locate(...walked.to));
   fill($("#walked"), path && stroke(`walked ${walked.verdict}`, path));
 }

@@ -10,7 +10,8 @@ export const onGraph = (listener) => listeners.push(listener);
 
 function showConnection(error) {
   const [kind, text] = error ? ["dropped", "✕ offline"] : ["allowed", "● live"];
-  if ($("#connection").textContent !== text) Object.assign($("#connection"), { className: `tag ${kind}`, textContent: text });
+  if ($("#connection").textContent !== text)
+    Object.assign($("#connection"), { className: `tag ${kind}`, textContent: text });
   if (error && $("#outage").textContent !== error.message) $("#outage").textContent = error.message;
   $("#outage").hidden = !error;
 }

@@ -5,9 +5,8 @@ import { forgetPlaces, register } from "./places.js";
 import { rove } from "./roving.js";
 import { openFault, openMachine, openPods, openService } from "./things.js";
 import { drawWires } from "./wires.js";
-import { count, lastPart, nameParts, tag } from "./words.js";
+import { byName, count, lastPart, nameParts, podPrefix, tag } from "./words.js";
 
-const MOST_GROUPS = 10;
 const MOST_SERVICES = 16;
 const unfolded = new Set();
 const listeners = [];
@@ -28,7 +27,10 @@ const spot = (classes, names, ...children) => register(h(`div.spot.${classes}`, 
 function faultTags(wanted) {
   return graph.faults.filter(wanted).map((fault) => {
     placed.add(fault);
-    return keyed(`fault ${fault.name}`, button("fault", () => openFault(fault), tag("warning", fault.text)));
+    return keyed(
+      `fault ${fault.name}`,
+      button("fault", () => openFault(fault), tag("warning", fault.text)),
+    );
   });
 }
 
@@ -37,13 +39,17 @@ const faultsOn = (target) => faultTags((fault) => fault.target === target);
 function link(classes, owner, { device, mtu, carries, up }, faults = []) {
   const narrowed = up && carries !== mtu;
   const size = !up ? "down" : narrowed ? ["MTU ", h("s", mtu), ` ${carries}`] : `MTU ${mtu}`;
-  const pill = keyed(`${owner} ${device}`, button("pill", () => openMachine(owner), h("span.muted", device), " ", size));
-  pill.ariaLabel = `${owner} ${device}, ${up ? `MTU ${mtu}${narrowed ? `, carries ${carries}` : ""}` : "down"}`;
+  const pill = keyed(
+    `${owner} ${device}`,
+    button("pill", () => openMachine(owner), h("span.muted", device), " ", size),
+  );
+  pill.title = `${owner} ${device}${narrowed ? ` says ${mtu}, but carries only ${carries}` : ""}`;
   const state = !up ? "down" : narrowed || faults.length ? "faulty" : "";
   return spot(`link.${classes}.${state}`, [`${owner} ${device}`], pill, faults);
 }
 
-const veths = (pods) => pods.flatMap((pod) => [pod.target, pod.link && `${pod.node} ${pod.link.device}`]).filter(Boolean);
+const veths = (pods) =>
+  pods.flatMap((pod) => [pod.target, pod.link && `${pod.node} ${pod.link.device}`]).filter(Boolean);
 
 function podGroup(pods) {
   const [{ workload, node, system }] = pods;
@@ -55,8 +61,10 @@ function podGroup(pods) {
     `chip.${system ? "system" : ""}`,
     () => openPods(workload, node),
     h("span.name", nameParts(workload)),
-    pods.length > 1 && h("span.replicas", `×${pods.length}`),
-    [...groupBy(troubles.filter(Boolean), String)].map(([text, some]) => tag("warning", pods.length > 1 && `${some.length} `, text)),
+    pods.length > 1 && h("span.replicas", count(pods.length, "pod")),
+    [...groupBy(troubles.filter(Boolean), String)].map(([text, some]) =>
+      tag("warning", pods.length > 1 && `${some.length} `, text),
+    ),
   );
   chip.title = workload;
   return spot("pods", veths(pods), keyed(`${node} ${workload}`, chip));
@@ -77,17 +85,39 @@ function folded(key, items, most, draw, describe, names) {
 
 function podGroups(key, pods = []) {
   const rank = (group) => (group.some((pod) => pod.status !== "Ready") ? 0 : group[0].system ? 2 : 1);
-  const groups = [...groupBy(pods, (pod) => pod.workload).values()].sort((a, b) => rank(a) - rank(b));
-  return folded(key, groups, MOST_GROUPS, podGroup, (rest) => count(rest.flat().length, "more pod"), (rest) => veths(rest.flat()));
+  const groups = [...groupBy(pods, (pod) => pod.workload).values()].sort(
+    (a, b) => rank(a) - rank(b) || byName(podPrefix(a[0].workload), podPrefix(b[0].workload)),
+  );
+  const most = graph.nodes.length > 3 ? 5 : 8; // more nodes take more rows
+  return folded(
+    key,
+    groups,
+    most,
+    podGroup,
+    (rest) => count(rest.flat().length, "more pod"),
+    (rest) => veths(rest.flat()),
+  );
 }
 
 function machine(classes, target, note, ...extras) {
   const title = h("span.title", h("strong", lastPart(target)), extras);
-  return spot(classes, [target], keyed(target, button("machine", () => openMachine(target), title, h("small", note))));
+  return spot(
+    classes,
+    [target],
+    keyed(
+      target,
+      button("machine", () => openMachine(target), title, h("small", note)),
+    ),
+  );
 }
 
 function nodeColumn(node, pods) {
-  const head = machine("head", node.target, `${node.address} · ${node.pod_cidr}`, !node.ready && tag("warning", "NotReady"));
+  const head = machine(
+    "head",
+    node.target,
+    `${node.address} · ${node.pod_cidr}`,
+    !node.ready && tag("warning", "NotReady"),
+  );
   return h(
     "div.column",
     link("uplink", node.target, node.link, faultsOn(node.target)),
@@ -102,19 +132,34 @@ function segment(one, podsOn) {
     "div.segment",
     link("trunk", "router/core", one.link),
     h("div.bus", h("span", h("strong", one.name), ` ${one.cidr}`)),
-    h("div.nodes", nodes.map((node) => nodeColumn(node, podsOn.get(node.target)))),
+    h(
+      "div.nodes",
+      nodes.map((node) => nodeColumn(node, podsOn.get(node.target))),
+    ),
   );
   box.style.flexGrow = Math.max(nodes.length, 1);
   return box;
 }
 
 function host(one) {
-  return h("div.host", link("cable", one.target, one.link, faultsOn(one.target)), machine("card", one.target, one.address));
+  return h(
+    "div.host",
+    link("cable", one.target, one.link, faultsOn(one.target)),
+    machine("card", one.target, one.address),
+  );
 }
 
 function service(one) {
-  const ready = one.ready || one.type === "ExternalName" ? h("span.replicas", `→ ${one.ready || "name"}`) : tag("warning", "no backend");
-  const chip = button(`chip.service.${one.system ? "system" : ""}`, () => openService(one.target), h("span.name", nameParts(one.target)), ready);
+  const ready =
+    one.ready || one.type === "ExternalName"
+      ? h("span.replicas", `→ ${one.ready || "name"}`)
+      : tag("warning", "no backend");
+  const chip = button(
+    `chip.service.${one.system ? "system" : ""}`,
+    () => openService(one.target),
+    h("span.name", nameParts(one.target)),
+    ready,
+  );
   chip.title = `${one.target}: ${count(one.ready, "ready backend")}`;
   return spot("pods", [one.target], keyed(one.target, chip));
 }
@@ -124,7 +169,7 @@ function tunnelLabel({ port, overhead, direct_routing }) {
   return h("div.overlay", h("span", h("strong", "VXLAN tunnel"), ` UDP ${port} · adds ${overhead} bytes${scope}`));
 }
 
-const tray = (title, items) => items.length > 0 && h("div.tray", h("h3", title), h("div", items));
+const tray = (title, items) => items.length > 0 && h("div.tray", h("h2", title), h("div", items));
 
 function drawMap() {
   forgetPlaces();
@@ -132,11 +177,27 @@ function drawMap() {
   const podsOn = groupBy(graph.pods, (pod) => pod.node);
   const router = h("div.router", machine("card", "router/core", "router"), faultsOn("router/core"));
   const hosts = h("div.hosts", graph.hosts.map(host));
-  const segments = h("div.segments", graph.segments.map((one) => segment(one, podsOn)));
-  const services = folded("services", graph.services, MOST_SERVICES, service, (rest) => `${rest.length} more`, (rest) => rest.map((one) => one.target));
-  const elsewhere = graph.faults.filter((fault) => !placed.has(fault)).map((fault) =>
-    keyed(`fault ${fault.name}`, button("fault", () => openFault(fault), tag("warning", `${fault.target}: ${fault.text}`))),
+  const segments = h(
+    "div.segments",
+    graph.segments.map((one) => segment(one, podsOn)),
   );
+  const services = folded(
+    "services",
+    graph.services.toSorted((a, b) => a.system - b.system || byName(a.target, b.target)),
+    MOST_SERVICES,
+    service,
+    (rest) => `${rest.length} more`,
+    (rest) => rest.map((one) => one.target),
+  );
+  const elsewhere = graph.faults
+    .filter((fault) => !placed.has(fault))
+    .map((fault) =>
+      keyed(
+        `fault ${fault.name}`,
+        button("fault", () => openFault(fault), tag("warning", `${fault.target}: ${fault.text}`)),
+      ),
+    );
+  $("#map").style.maxWidth = `${Math.max(graph.nodes.length, graph.segments.length, 2) * 440}px`;
   $("#boxes").classList.toggle("roomy", graph.pods.length + graph.services.length + 2 * graph.hosts.length < 12);
   fill(
     $("#boxes"),

@@ -7,7 +7,11 @@ const MOST_SHOWN = 6;
 
 function listing({ lines, marked }) {
   const isMarked = (at) => marked && at >= marked[0] && at <= marked[1];
-  return h("pre", { tabindex: "0" }, lines.map((line, at) => h(isMarked(at) ? "mark" : "span", `${line}\n`)));
+  return h(
+    "pre",
+    { tabindex: "0" },
+    lines.map((line, at) => h(isMarked(at) ? "mark" : "span", `${line}\n`)),
+  );
 }
 
 function policy({ kind, namespace, name, rule = "", file, line }) {
@@ -28,5 +32,7 @@ function policy({ kind, namespace, name, rule = "", file, line }) {
 /** From a flow's `netlab` fields or a trace's step: the rule that decided, or else the policies that isolate. */
 export function policiesOf({ rule, isolated_by = [] }) {
   const rest = isolated_by.length - MOST_SHOWN;
-  return rule ? [policy(rule)] : [...isolated_by.slice(0, MOST_SHOWN).map(policy), ...(rest > 0 ? [h("p.muted", `and ${rest} more`)] : [])];
+  return rule
+    ? [policy(rule)]
+    : [...isolated_by.slice(0, MOST_SHOWN).map(policy), ...(rest > 0 ? [h("p.muted", `and ${rest} more`)] : [])];
 }

@@ -9,7 +9,10 @@ export function nearest(container, from, [dx, dy]) {
   for (const other of container.querySelectorAll("button")) {
     const b = other.getBoundingClientRect();
     const ahead = dx ? (dx > 0 ? b.left - a.right : a.left - b.right) : dy > 0 ? b.top - a.bottom : a.top - b.bottom;
-    const aside = Math.max(0, dx ? Math.max(a.top - b.bottom, b.top - a.bottom) : Math.max(a.left - b.right, b.left - a.right));
+    const aside = Math.max(
+      0,
+      dx ? Math.max(a.top - b.bottom, b.top - a.bottom) : Math.max(a.left - b.right, b.left - a.right),
+    );
     const cost = ahead + 4 * aside;
     if (other !== from && ahead > -a.height / 2 && cost < lowest) [best, lowest] = [other, cost];
   }

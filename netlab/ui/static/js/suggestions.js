@@ -1,13 +1,14 @@
 // The names that the forms' fields offer.
 import { $, fill, h } from "./dom.js";
 import { onGraph } from "./lab.js";
-import { lastPart, short } from "./words.js";
+import { podPrefix, short } from "./words.js";
 
-const offer = (list, values) => fill($(list), [...new Set(values)].map((value) => h("option", { value })));
+const offer = (list, values) =>
+  fill(
+    $(list),
+    [...new Set(values)].map((value) => h("option", { value })),
+  );
 const targets = (things) => things.map((one) => one.target);
-
-/** What `observe --pod` takes for a workload's pods: the start of their names. */
-export const podPrefix = (workload) => `${workload.split("/")[0]}/${lastPart(workload)}`;
 
 export function startSuggestions() {
   onGraph((graph) => {
@@ -17,7 +18,10 @@ export function startSuggestions() {
     offer("#senders", senders);
     offer("#receivers", [...targets(graph.services).map(short), ...senders]);
     offer("#pod-names", workloads.map(podPrefix));
-    offer("#namespaces", workloads.map((name) => name.split("/")[0]));
+    offer(
+      "#namespaces",
+      workloads.map((name) => name.split("/")[0]),
+    );
     offer("#fault-targets", [...machines, ...workloads.map(short)]);
   });
 }

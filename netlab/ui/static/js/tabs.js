@@ -12,7 +12,8 @@ export function openTab(wanted) {
     $(`#tab-${name}`).tabIndex = name === wanted ? 0 : -1;
     $(`#${name}`).hidden = name !== wanted;
   }
-  history.replaceState(null, "", `#${wanted}`);
+  // Not an element's id, to which the browser would scroll and move the focus.
+  history.replaceState(null, "", `#/${wanted}`);
   for (const listener of listeners) listener();
 }
 
@@ -27,5 +28,5 @@ export function startTabs() {
       $(`#tab-${next}`).focus();
     });
   });
-  openTab(NAMES.find((name) => `#${name}` === location.hash) ?? NAMES[0]);
+  openTab(NAMES.find((name) => `#/${name}` === location.hash) ?? NAMES[0]);
 }

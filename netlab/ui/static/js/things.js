@@ -6,13 +6,15 @@ import { faultEntries } from "./faults.js";
 import { filterFlows } from "./flows.js";
 import { highlight } from "./highlights.js";
 import { graph } from "./lab.js";
-import { podPrefix } from "./suggestions.js";
 import { setWalkEnd } from "./walk.js";
-import { count, short, tag } from "./words.js";
+import { count, podPrefix, short, tag } from "./words.js";
 
 const find = (things, target) => things.find((one) => one.target === target);
 const action = (text, onclick) => keyed(text, button("", onclick, text));
-const ends = (target) => [action("Walk from here", () => setWalkEnd("from", target)), action("Walk to here", () => setWalkEnd("to", target))];
+const ends = (target) => [
+  action("Walk from here", () => setWalkEnd("from", target)),
+  action("Walk to here", () => setWalkEnd("to", target)),
+];
 const faultList = (wanted) => h("ul.entries", faultEntries(graph.faults.filter(wanted)));
 
 function linkText(link) {
@@ -40,7 +42,12 @@ function machineFacts(target) {
     ];
   }
   if (host) {
-    return [["Address", host.address], ["Names", host.dns_names.join(", ")], ["Ports", host.ports.join(", ")], ["Link", linkText(host.link)]];
+    return [
+      ["Address", host.address],
+      ["Names", host.dns_names.join(", ")],
+      ["Ports", host.ports.join(", ")],
+      ["Link", linkText(host.link)],
+    ];
   }
   return target === "router/core" && graph.segments.map((one) => [one.name, [`${one.gateway}, `, linkText(one.link)]]);
 }
@@ -56,8 +63,20 @@ export function openMachine(target) {
 
 function podTable(pods) {
   const row = (pod) =>
-    h("tr", h("td.mono", short(pod.target)), h("td.mono", pod.address), h("td", tag(pod.status === "Ready" ? "allowed" : "warning", pod.status), " ", pod.message));
-  return h("table.plain", h("tr", ["Pod", "Address", "Status"].map((name) => h("th", { scope: "col" }, name))), pods.map(row));
+    h(
+      "tr",
+      h("td.mono", short(pod.target)),
+      h("td.mono", pod.address),
+      h("td", tag(pod.status === "Ready" ? "allowed" : "warning", pod.status), " ", pod.message),
+    );
+  return h(
+    "table.plain",
+    h(
+      "tr",
+      ["Pod", "Address", "Status"].map((name) => h("th", { scope: "col" }, name)),
+    ),
+    pods.map(row),
+  );
 }
 
 export function openPods(workload, node) {
@@ -68,12 +87,27 @@ export function openPods(workload, node) {
     const isOwn = (target) => pods.some((pod) => pod.target === target);
     highlight([[first.target]]);
     const known = [
-      ["Labels", Object.entries(first.labels).map((pair) => pair.join("=")).join(", ")],
+      [
+        "Labels",
+        Object.entries(first.labels)
+          .map((pair) => pair.join("="))
+          .join(", "),
+      ],
       ["Ports", first.ports.join(", ")],
       ["Link", linkText(first.link)],
-      ["Services", graph.services.filter((one) => one.pods.some(isOwn)).map((one) => short(one.target)).join(", ")],
+      [
+        "Services",
+        graph.services
+          .filter((one) => one.pods.some(isOwn))
+          .map((one) => short(one.target))
+          .join(", "),
+      ],
     ];
-    const actions = h("p.actions", ends(first.target), action("Show flows", () => filterFlows({ pod: podPrefix(workload) })));
+    const actions = h(
+      "p.actions",
+      ends(first.target),
+      action("Show flows", () => filterFlows({ pod: podPrefix(workload) })),
+    );
     return [facts(known), actions, faultList((fault) => fault.pods.some(isOwn)), podTable(pods)];
   };
   open(`${short(workload)} on ${node ?? "no node"}`, describe, faultForm(short(workload)));

@@ -1,13 +1,13 @@
 // Live flows on the map. The lab sums them, so a flood draws no more than a trickle does.
 import { ask, poll } from "./api.js";
 import { $, h } from "./dom.js";
-import { addDrops } from "./drops.js";
+import { forgetDrops, updateDrops } from "./drops.js";
 import { between, stroke } from "./geometry.js";
 import { graph } from "./lab.js";
 import { locate } from "./places.js";
 import { onWiresDrawn } from "./wires.js";
 
-const MOST_MOVING = 24;
+const MOST_MOVING = 16;
 const calm = matchMedia("(prefers-reduced-motion: reduce)");
 const trails = new Map();
 
@@ -55,8 +55,9 @@ export function startTraffic() {
     if (!graph) return;
     const answer = await ask("traffic", { query: { after: cursor ?? 0 } });
     const isLive = cursor !== null;
+    if (answer.cursor < cursor) forgetDrops();
     cursor = answer.cursor;
-    addDrops(answer.drops, answer.lost);
+    updateDrops(answer.drops, answer.lost);
     if (isLive) for (const path of answer.paths) show(path);
   });
 }

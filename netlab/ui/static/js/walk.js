@@ -34,12 +34,26 @@ function drawSteps(report) {
     before = made;
     return h(
       `li.${step.step === "dropped" ? "lost" : ""}`,
-      h("p", h("strong", step.step), " ", h("code", step.device), " ", h("span.muted", sentence(step.text)), step.netlab && button("text", () => openFlow({ flow: step.flow, netlab: step.netlab }), "Details")),
+      h(
+        "p",
+        h("strong", step.step),
+        " ",
+        h("code", step.device),
+        " ",
+        h("span.muted", sentence(step.text)),
+        step.netlab && button("text", () => openFlow({ flow: step.flow, netlab: step.netlab }), "Details"),
+      ),
       step.parts && byteBar(step, scale),
       isNew && h("small", made),
     );
   };
-  fill($("#steps"), h("ol.stays", stays(steps).map((some) => h("li", h("h3", short(some[0].where)), h("ol", some.map(item))))));
+  fill(
+    $("#steps"),
+    h(
+      "ol.stays",
+      stays(steps).map((some) => h("li", h("h3", short(some[0].where)), h("ol", some.map(item)))),
+    ),
+  );
 }
 
 export function setWalkEnd(end, target) {
@@ -76,8 +90,15 @@ export function startWalk() {
       const report = await ask("trace", { method: "POST", body: { from, to, port, size, protocol: protocol || null } });
       fill($("#walk-result"), outcome(report));
       drawSteps(report);
+      if (!repeat.checked) $("#steps").scrollTop = report.drop ? $("#steps").scrollHeight : 0;
       last = report;
       mark();
+    } catch (error) {
+      // The last walk would pass for the answer to this one.
+      for (const stale of ["#walk-result", "#steps"]) fill($(stale));
+      last = null;
+      mark();
+      throw error;
     } finally {
       repeat.checked &&= ++repeats < MOST_REPEATS;
       timer = setTimeout(() => repeat.checked && form.requestSubmit(), 1000);

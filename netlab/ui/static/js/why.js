@@ -25,10 +25,14 @@ export function openCell(cell, square) {
       const decisions = report.steps.filter((step) => step.step === "policy");
       fill(
         account,
-        report.verdict !== probe.verdict && h("p", tag("warning", `It was ${probe.verdict} when the matrix was probed`)),
+        report.verdict !== probe.verdict &&
+          h("p", tag("warning", `It was ${probe.verdict} when the matrix was probed`)),
         outcome(report),
         decisions.map((step) => h("p.muted", sentence(step.text))),
-        h("p.actions", button("", () => walkWith(checkOf(probe)), "Show the packet walk")),
+        h(
+          "p.actions",
+          button("", () => walkWith(checkOf(probe)), "Show the packet walk"),
+        ),
       );
       fill(rules, (report.drop?.netlab ? [report.drop.netlab] : decisions).map(policiesOf));
       showOnMap(report);
@@ -49,7 +53,11 @@ export function openCell(cell, square) {
     highlight();
     showOnMap(null);
   };
-  openDetails(`${short(cell.from)} → ${short(cell.to)}`, h("div.columns", h("div", h("p.actions", choices), account), rules), { leave });
+  openDetails(
+    `${short(cell.from)} → ${short(cell.to)}`,
+    h("div.columns", h("div", h("p.actions", choices), account), rules),
+    { leave },
+  );
   square.classList.add("chosen");
   explain(cell.outcomes[0], choices[0]);
 }

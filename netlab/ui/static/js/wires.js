@@ -17,7 +17,14 @@ function wireHost(host, router) {
   const [cable, card] = host.children;
   const [pill, box] = [face(cable), face(card)];
   const turn = boxOf(host).left - 12;
-  cable.way = [[pill.x, pill.y], [turn, pill.y], [turn, router.y], [router.x, router.y]];
+  const level = Math.abs(pill.y - router.y) < 4 ? pill.y : router.y;
+  cable.way = [
+    [pill.x, pill.y],
+    [turn, pill.y],
+    [turn, level],
+    [router.x, level],
+    [router.x, router.y],
+  ];
   card.way = [[box.x, pill.y], ...cable.way];
   draw(state(cable), ...card.way);
 }
@@ -43,7 +50,13 @@ function wireSegment(segment, router, port) {
   const [pill, area] = [face(trunk), boxOf(nodes)];
   const elbow = boxOf(segment).top + 4;
   if (Math.abs(pill.x - port) < 3) pill.x = port; // rounding must not kink a straight wire
-  trunk.way = [[pill.x, pill.y], [pill.x, elbow], [port, elbow], [port, router.y], [router.x, router.y]];
+  trunk.way = [
+    [pill.x, pill.y],
+    [pill.x, elbow],
+    [port, elbow],
+    [port, router.y],
+    [router.x, router.y],
+  ];
   draw(state(trunk), [pill.x, area.top], ...trunk.way);
   const onward = (row) => [[area.left, row], [area.left, area.top], [pill.x, area.top], ...trunk.way];
   for (const column of nodes.children) wireNode(column, onward);
@@ -62,7 +75,7 @@ function wireTunnel(label) {
     for (const column of nodes.children) {
       const [tunnel, { bottom }] = [column.lastChild, boxOf(column)];
       const [start] = tunnel.way;
-      const rail = bottom >= area.bottom - 1 ? line : bottom + 10;
+      const rail = bottom >= area.bottom - 1 ? line : boxOf(tunnel).bottom + 10;
       draw(`overlay ${state(tunnel)}`, start, [start[0], rail]);
       if (rail === line) ends.push(start[0]);
       else if (!rails.has(rail)) rails.set(rail, start[0]);
@@ -84,7 +97,9 @@ export function drawWires() {
   for (const host of document.querySelectorAll("#boxes .host")) wireHost(host, router);
   const segments = [...document.querySelectorAll("#boxes .segment")];
   const apart = Math.min(PORTS_APART, (router.right - router.left - 20) / segments.length);
-  segments.forEach((one, at) => wireSegment(one, router, router.x + Math.round((at - (segments.length - 1) / 2) * apart)));
+  segments.forEach((one, at) =>
+    wireSegment(one, router, router.x + Math.round((at - (segments.length - 1) / 2) * apart)),
+  );
   if ($("#boxes .overlay")) wireTunnel($("#boxes .overlay"));
   fill($("#wires"), paths);
   for (const listener of listeners) listener();
