@@ -26,6 +26,7 @@ _MODULES = {
     "matrix": ("matrix", "suggest"),
     "analysis": ("explain", "lint", "diff"),
     "maps": ("bpf",),
+    "ui": ("ui", "graph"),
 }
 COMMANDS = {command: module for module, commands in _MODULES.items() for command in commands}
 

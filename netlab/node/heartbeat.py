@@ -1,9 +1,9 @@
 """A kubelet's signs of life: its Lease, and its Node's Ready condition."""
 
-import netlab
 import os
 from datetime import UTC, datetime
 
+import netlab
 from netlab.client.component import Component
 from netlab.objects import core, kinds, system
 from netlab.objects.core import Obj
