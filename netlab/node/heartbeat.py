@@ -3,7 +3,6 @@
 import os
 from datetime import UTC, datetime
 
-import netlab
 from netlab.client.component import Component
 from netlab.objects import core, kinds, system
 from netlab.objects.core import Obj
@@ -16,7 +15,7 @@ def _info(node: Obj) -> Obj:
     """Client libraries insist on every field."""
     return dict.fromkeys(("bootID", "machineID", "systemUUID", "osImage", "kubeProxyVersion"), "") | {
         "architecture": core.labels(node).get("kubernetes.io/arch", ""),
-        "containerRuntimeVersion": f"netlab://{netlab.__version__}",
+        "containerRuntimeVersion": "netlab://stand-ins",
         "kernelVersion": os.uname().release,
         "kubeletVersion": system.KUBERNETES_VERSION,
         "operatingSystem": "linux",
