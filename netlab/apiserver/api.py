@@ -154,15 +154,6 @@ class Api:
         if old and (new := topology_spec.allocate(old, old, list(names))) != old:
             self.store.put(new)
 
-    def note_resolved(self, name: str, addresses: list[str]) -> None:
-        """Addresses add up: a client may still be using those of an earlier answer."""
-        name, own = name.lower().removesuffix("."), (self.topology().pod_network, self.topology().service_network)
-        outside = {one for one in addresses if not any(IPv4Address(one) in network for network in own)}
-        if old := self.store.objects(kinds.RESOLVED_NAME).get(("", name)):
-            self.update(core.with_spec(old, addresses=sorted(outside.union(old["spec"]["addresses"]))))
-        elif outside:
-            self.create(kinds.RESOLVED_NAME.new(name, spec={"addresses": sorted(outside)}))
-
     def _latest(self, obj: Obj) -> Obj:
         old = self.get(kinds.of(obj), core.key(obj))
         if obj["metadata"].get("resourceVersion") not in (None, "", old["metadata"]["resourceVersion"]):
@@ -217,7 +208,4 @@ def _marked(obj: Obj, grace: int, finalizers: list[str]) -> Obj:
     obj = core.with_metadata(obj, deletionTimestamp=since, deletionGracePeriodSeconds=grace)
     if kinds.of(obj) is kinds.NAMESPACE:
         obj = core.with_status(obj, phase="Terminating")
-    elif kinds.of(obj) is kinds.POD and not grace:  # only finalizers keep it, and its address is another's to take
-        notes = {key: text for key, text in core.annotations(obj).items() if key != pods.ENDPOINT}
-        obj = core.with_metadata(obj, annotations=notes) | {"status": {"phase": "Succeeded"}}
     return core.with_metadata(obj, finalizers=finalizers) if finalizers else obj

@@ -30,34 +30,50 @@ class Applied:
     warnings: list[str] = field(default_factory=list)
 
 
+def in_order(objects: list[Obj]) -> list[tuple[int, Obj]]:
+    """With their positions. Services that ask for an address or a port come before those that take any."""
+    return sorted(enumerate(objects), key=lambda pair: (kinds.rank(pair[1]), not _asks_for_numbers(pair[1])))
+
+
 def apply(api: Api, objects: list[Obj]) -> Applied:
-    result = Applied(outcomes=[""] * len(objects))
-    # Services that ask for an address or a port come before those that take any.
-    ordered = sorted(enumerate(objects), key=lambda pair: (kinds.rank(pair[1]), not _asks_for_numbers(pair[1])))
-    named = list(filter(None, map(_named_node, objects)))
-    first = not api.topology_object()
+    result, first = Applied(outcomes=[""] * len(objects)), not api.topology_object()
     with api.store.transaction():
-        if first and not any(kinds.of(obj) is kinds.TOPOLOGY for obj in objects):
-            api.create(kinds.TOPOLOGY.new("default"))
-        for position, obj in ordered:
-            try:
-                if named and kinds.of(obj) is not kinds.TOPOLOGY:
-                    api.add_named_nodes(named)
-                    named = []
-                result.outcomes[position] = _apply_one(api, obj, result.warnings)
-            except Invalid as problem:
-                raise Rejected(position, problem) from None
-            except Conflict as conflict:
-                raise Rejected(position, Invalid((), str(conflict))) from None
+        store(api, in_order(objects), named_nodes(objects), result)
         for name in kinds.BUILT_IN_NAMESPACES:
             _ensure_namespace(api, name)
         for obj in [*system.dns_objects(api.topology()), *roles.built_in()] if first else ():
             if core.key(obj) not in api.store.objects(kinds.of(obj)):
                 api.create(obj, reviewed=False)
         check_pod_count(api)
-    if api.topology().policy == "none" and any(kinds.of(obj) in kinds.POLICIES for obj in objects):
-        result.warnings.append(UNENFORCED)
+    result.warnings += unenforced(api, objects)
     return result
+
+
+def store(api: Api, numbered: list[tuple[int, Obj]], named: list[str], result: Applied) -> None:
+    """The Topology comes first, and gains the nodes that are `named`."""
+    topologies = [pair for pair in numbered if kinds.of(pair[1]) is kinds.TOPOLOGY]
+    position = 0
+    try:
+        with api.store.transaction():
+            if not topologies and not api.topology_object():
+                api.create(kinds.TOPOLOGY.new("default"))
+            for position, obj in topologies:
+                result.outcomes[position] = _apply_one(api, obj, result.warnings)
+            api.add_named_nodes(named)
+            for position, obj in numbered[len(topologies) :]:
+                result.outcomes[position] = _apply_one(api, obj, result.warnings)
+    except Invalid as problem:
+        raise Rejected(position, problem) from None
+    except Conflict as conflict:
+        raise Rejected(position, Invalid((), str(conflict))) from None
+
+
+def unenforced(api: Api, objects: list[Obj]) -> list[str]:
+    return [UNENFORCED] * (api.topology().policy == "none" and any(kinds.of(obj) in kinds.POLICIES for obj in objects))
+
+
+def named_nodes(objects: list[Obj]) -> list[str]:
+    return list(filter(None, map(_named_node, objects)))
 
 
 def check_pod_count(api: Api) -> None:
@@ -104,13 +120,7 @@ def _apply_one(api: Api, obj: Obj, warnings: list[str]) -> str:
         _ensure_namespace(api, core.namespace(obj))
     if kind is kinds.TOPOLOGY and (running := api.topology_object()):
         obj = core.with_metadata(obj, name=core.name(running))
-    if kind is kinds.SERVICE and core.key(obj) == system.DNS_SERVICE:
-        obj = core.with_spec(obj, clusterIP=str(api.topology().dns_address))  # where every pod's resolver looks
-    if kind is kinds.SERVICE and allocation.is_foreign(obj, network := api.topology().service_network):
-        warnings.append(f"{core.title(obj)} gets a new ClusterIP: {obj['spec']['clusterIP']} is outside {network}")
-        obj = core.with_spec(obj, clusterIP="")
-    if references := obj["metadata"].get("ownerReferences"):
-        obj = core.with_metadata(obj, ownerReferences=[_linked(api, obj, ref) for ref in references])
+    obj = fitted(api, obj, warnings)
     old = api.store.objects(kind).get(core.key(obj))
     if old and kind is kinds.DEPLOYMENT and system.is_ours(old) and not system.is_ours(obj):
         api.delete(old)  # for the user's own kube-dns, whose selector will differ
@@ -119,6 +129,19 @@ def _apply_one(api: Api, obj: Obj, warnings: list[str]) -> str:
     new = api.update(_keeping_what_others_set(obj, old), by) if old else api.create(obj, by)
     warnings += (f"{core.title(obj)}: {text}" for text in by.warnings)
     return "unchanged" if new is old else "configured" if old else "created"
+
+
+def fitted(api: Api, obj: Obj, warnings: list[str]) -> Obj:
+    """With this lab's addresses and uids, in place of another cluster's."""
+    kind = kinds.of(obj)
+    if kind is kinds.SERVICE and core.key(obj) == system.DNS_SERVICE:
+        obj = core.with_spec(obj, clusterIP=str(api.topology().dns_address))  # where every pod's resolver looks
+    if kind is kinds.SERVICE and allocation.is_foreign(obj, network := api.topology().service_network):
+        warnings.append(f"{core.title(obj)} gets a new ClusterIP: {obj['spec']['clusterIP']} is outside {network}")
+        obj = core.with_spec(obj, clusterIP="")
+    if references := obj["metadata"].get("ownerReferences"):
+        obj = core.with_metadata(obj, ownerReferences=[_linked(api, obj, ref) for ref in references])
+    return obj
 
 
 def _linked(api: Api, obj: Obj, reference: Obj) -> Obj:

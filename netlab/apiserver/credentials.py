@@ -28,7 +28,7 @@ class Authority:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(mode=0o700, exist_ok=True)
         self._folder = folder
-        own = folder / "ca.pem"
+        own = self.own = folder / "ca.pem"
         if not own.exists():
             key, name = ec.generate_private_key(ec.SECP256R1()), _name(User(f"netlab-{os.urandom(4).hex()}"))
             usage = x509.KeyUsage(True, False, False, False, False, True, True, False, False)
@@ -54,6 +54,12 @@ class Authority:
             draft = draft.add_extension(x509.SubjectAlternativeName(names), False)
         _save(path, key, draft.sign(self._key, hashes.SHA256()))
         return path
+
+    def signing_request(self, label: str, user: User) -> tuple[Path, str]:
+        """For another authority. Add its certificate to the file."""
+        key, path = ec.generate_private_key(ec.SECP256R1()), self._folder / f"{label}.pem"
+        _save(path, key)
+        return path, _encoded(x509.CertificateSigningRequestBuilder(_name(user)).sign(key, hashes.SHA256()).public_bytes(_PEM).decode())
 
     def kubeconfig(self, name: str, server: str, identity: Path) -> Obj:
         key, marker, certificate = identity.read_text().partition("-----BEGIN CERTIFICATE")

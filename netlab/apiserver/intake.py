@@ -63,5 +63,5 @@ def check_fault(spec: Obj, store: Store, lab: Topology) -> None:
         namespace, owner, name = targets.pods_meant(target) or ("", "", "")
         if not store.find(owner, namespace, name):
             raise Invalid(("spec", "target"), f"the lab has no {owner} {namespace}/{name}")
-    elif target not in (known := [*lab.namespaces, *faults.components(lab)]):
+    elif target not in (known := [*lab.namespaces, *(f"node/{name}" for name in lab.nodes), *faults.components(lab)]):
         raise Invalid(("spec", "target"), f"the lab has no {target}{suggestion(target, known)}")

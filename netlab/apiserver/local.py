@@ -1,9 +1,9 @@
 """The Client for components in the API server's own process."""
 
 from netlab.apiserver.api import Api
-from netlab.client.interface import Notice, Watch
+from netlab.client.interface import Notice, Watch, audiences
 from netlab.objects import pods
-from netlab.objects.core import Obj
+from netlab.objects.core import Key, Obj
 from netlab.objects.kinds import Kind
 
 
@@ -11,9 +11,12 @@ class LocalClient:
     def __init__(self, api: Api) -> None:
         self._api = api
 
+    async def get(self, kind: Kind, key: Key) -> Obj:
+        return self._api.get(kind, key)
+
     async def list(self, kind: Kind, node: str | None = None) -> tuple[list[Obj], int]:
         objects = self._api.store.objects(kind).values()
-        return [obj for obj in objects if node is None or pods.node(obj) == node], self._api.store.revision
+        return [obj for obj in objects if node in audiences(kind.id, obj)], self._api.store.revision
 
     async def watch(self, kind: Kind, since: int, node: str | None = None) -> Watch:
         return self._api.store.watch(kind, since, node)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from netlab.apiserver.database import Database
-from netlab.client.interface import Change, version
+from netlab.client.interface import Change, audiences, version
 from netlab.errors import Expired
 from netlab.objects import core, kinds, pods
 from netlab.objects.core import Key, Obj
@@ -113,7 +113,7 @@ class Store:
                 self.revision, steps = before, []
         self._history += steps
         for step in steps:
-            for node in _audiences(step):
+            for node in audiences(step.kind, step.change.obj):
                 for watch in self._watches.get((step.kind, node), ()):
                     watch.send(step.change)
 
@@ -123,10 +123,6 @@ class Store:
             raise Expired(f"too old resource version: {since} ({self.revision - len(self._history)})")
         watch = StoreWatch(self._watches[kind.id, node], backlog)
         for step in self._history if missed else ():
-            if step.kind == kind.id and version(step.change.obj) > since and node in _audiences(step):
+            if step.kind == kind.id and version(step.change.obj) > since and node in audiences(step.kind, step.change.obj):
                 watch.send(step.change)
         return watch
-
-
-def _audiences(step: _Step) -> tuple[str | None, ...]:
-    return (None, pods.node(step.change.obj)) if step.kind == kinds.POD.name else (None,)

@@ -1,5 +1,9 @@
-"""kubeconfig."""
+"""kubeconfig and join."""
 
+import base64
+from typing import IO
+from netlab.errors import NetlabError
+from netlab.lab import state
 import os
 import shutil
 import stat
@@ -37,3 +41,43 @@ def kubeconfig_command(output: str | None) -> None:
         common.print_json({"path": str(lab.kubeconfig), "server": config["clusters"][0]["cluster"]["server"]})
     else:
         click.echo(lab.kubeconfig)
+
+
+def _read_kubeconfig(file: IO[bytes]) -> tuple[str, str, str]:
+    """The lab's name, its authority's certificate, and the key and certificate of its administrator."""
+    from netlab.objects import sources, yamlfile
+
+    try:
+        config = yamlfile.read(file.read(sources.MAX_BYTES), file.name)[0].value
+        name = config["current-context"]
+        cluster, user = (next(one[part] for one in config[f"{part}s"] if one["name"] == name) for part in ("cluster", "user"))
+        texts = cluster["certificate-authority-data"], user["client-key-data"], user["client-certificate-data"]
+        trusted, key, certificate = (base64.b64decode(text).decode() for text in texts)
+        if name.startswith(state.CONTEXT_PREFIX):
+            return name.removeprefix(state.CONTEXT_PREFIX), trusted, key + certificate
+    except (AttributeError, LookupError, StopIteration, TypeError, ValueError):
+        pass
+    raise NetlabError(f"{file.name} is not the kubeconfig of a netlab lab; netlab joins no other cluster")
+
+
+@click.command("join")
+@click.option("--kubeconfig", type=click.File("rb"), required=True, metavar="FILE", help="A copy of the lab's kubeconfig.")
+@click.option("--nodes", type=click.IntRange(1, 250), default=1, show_default=True, help="How many nodes to add.")
+@click.option("--underlay", required=True, metavar="DEVICE", help="The device that shares a link with the first machine's.")
+@common.timeout_option
+@common.output_option()
+@common.lab_option
+def join_command(kubeconfig: IO[bytes], nodes: int, underlay: str, timeout: float, output: str | None) -> None:
+    """Add nodes on this machine to a lab that another has started with `up --underlay`. `down` takes them out."""
+    from netlab.cli import lifecycle
+    from netlab.lab import startup
+
+    name, trusted, identity = _read_kubeconfig(kubeconfig)
+    lab = state.LabFolder(common.lab_name() or name)
+    with common.progress() as show:
+        answer = startup.join(lab, underlay, timeout, show, trusted=trusted, identity=identity, nodes=nodes)
+    common.warn(answer["warnings"])
+    if output:
+        common.print_json({"name": lab.name, "machine": answer["machine"], **answer["summary"], "warnings": answer["warnings"]})
+    else:
+        click.echo(f"joined lab {name} as {answer['machine']}: {lifecycle.summary_text(answer['summary'])}")

@@ -26,6 +26,7 @@ _MARKS = {"passed": ("ok", "green"), "failed": ("FAIL", "red"), "error": ("ERROR
     help="Also write a page with the checks and the connectivity matrix.",
 )
 @common.manifest_namespace_option
+@common.control_plane_option
 @common.unsupported_option
 @common.timeout_option
 @common.output_option()
@@ -35,6 +36,7 @@ def test_command(
     junit: IO[bytes] | None,
     html: IO[bytes] | None,
     namespace: str | None,
+    control_plane: str | None,
     ignore_unsupported: bool,
     timeout: float,
     output: str | None,
@@ -49,7 +51,7 @@ def test_command(
       netlab test manifests/ --junit report.xml --html report.html
     """
     reports = []
-    manifests = loading.load(paths, namespace, ignore_unsupported=ignore_unsupported)
+    manifests = loading.load(paths, namespace, ignore_unsupported=ignore_unsupported, control_plane=control_plane)
     sources = {core.path(one.obj): one for one in manifests.documents if kinds.of(one.obj) is kinds.EXPECTATION}
     if paths and not sources:
         raise NetlabError("these manifests hold no Expectation, so there is nothing to check")

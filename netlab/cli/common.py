@@ -35,6 +35,9 @@ timeout_option: Decorator = click.option(
 unsupported_option: Decorator = click.option(
     "--ignore-unsupported", is_flag=True, help="Go on without policies that netlab does not enforce."
 )
+control_plane_option: Decorator = click.option(
+    "--control-plane", type=click.Choice(["builtin", "kubernetes"]), help="In place of the Topology's controlPlane."
+)
 
 
 def output_option(*formats: str) -> Decorator:

@@ -1,5 +1,6 @@
 """up, down, ls, status, doctor and topologies."""
 
+from contextlib import suppress
 import sys
 import time
 from typing import Any
@@ -30,6 +31,8 @@ def summary_text(summary: dict[str, Any]) -> str:
 @click.argument("paths", nargs=-1, metavar="[PATH]...")
 @click.option("-f", "--filename", "files", multiple=True, hidden=True)
 @common.manifest_namespace_option
+@common.control_plane_option
+@click.option("--underlay", metavar="DEVICE", help="Let other machines join through this device. The lab is then not sealed.")
 @common.unsupported_option
 @common.timeout_option
 @common.output_option()
@@ -38,6 +41,8 @@ def up_command(
     paths: tuple[str, ...],
     files: tuple[str, ...],
     namespace: str | None,
+    control_plane: str | None,
+    underlay: str | None,
     ignore_unsupported: bool,
     timeout: float,
     output: str | None,
@@ -47,12 +52,12 @@ def up_command(
     from netlab.cli import loading
     from netlab.lab import startup
 
-    manifests = loading.load(paths + files, namespace, ignore_unsupported=ignore_unsupported)
+    manifests = loading.load(paths + files, namespace, ignore_unsupported=ignore_unsupported, control_plane=control_plane)
     stopped = [] if paths or files or common.lab_name() else [lab.name for lab in state.labs() if not lab.is_running()]
     lab = state.LabFolder(common.lab_name() or (stopped[0] if len(stopped) == 1 else startup.name_for(manifests)))
     with common.progress() as show:
         show(f"starting lab {lab.name} from {count(len(manifests.documents), 'object')}")
-        answer = startup.up(lab, manifests, timeout, show)
+        answer = startup.up(lab, manifests, timeout, show, underlay)
     common.warn(answer["warnings"])
     took = time.monotonic() - start
     if output:
@@ -78,6 +83,9 @@ def down_command(name: str | None, output: str | None) -> None:
     lab = state.LabFolder(name) if name else state.select(None) if known else None
     found = bool(lab and lab.name in known)
     if lab and (found or (lab.path.is_dir() and {path.name for path in lab.path.iterdir()} <= {"lab.new"})):
+        if lab.underlay.exists():
+            with suppress(NetlabError):  # a machine that is cut off stays in the lab as nodes that are not ready
+                lab.call("leave")
         teardown.down(lab)
     if output:
         common.print_json({"name": lab and lab.name, "existed": found})

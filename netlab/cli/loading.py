@@ -1,5 +1,7 @@
 """Reading manifests for a command, and saying what was noticed."""
 
+import json
+from dataclasses import replace
 from collections.abc import Sequence
 from contextlib import ExitStack
 
@@ -8,11 +10,11 @@ import click
 from netlab.cli import common
 from netlab.errors import NetlabError
 from netlab.lab import state
-from netlab.objects import manifests
+from netlab.objects import core, kinds, manifests
 
 
 def load(
-    paths: Sequence[str], namespace: str | None = None, *, ignore_unsupported: bool = False
+    paths: Sequence[str], namespace: str | None = None, *, ignore_unsupported: bool = False, control_plane: str | None = None
 ) -> manifests.Manifests:
     loaded = manifests.load(paths, namespace, ignore_unsupported=ignore_unsupported)
     common.warn(loaded.warnings)
@@ -23,7 +25,14 @@ def load(
     if loaded.without_effect:
         listed = ", ".join(f"{number} {kind}" for kind, number in sorted(loaded.without_effect.items()))
         click.echo(f"no effect on the network: {common.printable(listed)}", err=True)
-    return loaded
+    return _under(loaded, control_plane) if control_plane else loaded
+
+
+def _under(loaded: manifests.Manifests, control_plane: str) -> manifests.Manifests:
+    default = json.dumps(kinds.TOPOLOGY.new("default")).encode()
+    documents = loaded.documents if loaded.topology() else manifests.parse([("--control-plane", default)]).documents + loaded.documents
+    changed = replace(documents[0], obj=core.with_spec(documents[0].obj, controlPlane=control_plane))
+    return replace(loaded, documents=[changed, *documents[1:]])
 
 
 def temporary_lab(stack: ExitStack, loaded: manifests.Manifests, timeout: float) -> state.LabFolder:

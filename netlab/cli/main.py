@@ -15,7 +15,7 @@ _MODULES = {
     "changes": ("apply", "delete", "scale", "wait"),
     "listing": ("get", "describe"),
     "snapshots": ("snapshot",),
-    "access": ("kubeconfig",),
+    "access": ("kubeconfig", "join"),
     "execute": ("exec",),
     "pods": ("logs", "unready", "ready"),
     "traffic": ("ping", "iperf"),

@@ -11,7 +11,7 @@ from netlab.client.interface import Client, Notice
 from netlab.client.queue import K, WorkQueue
 from netlab.errors import Conflict, NotFound
 from netlab.objects import core, kinds, topology
-from netlab.objects.core import Obj
+from netlab.objects.core import Key, Obj
 from netlab.objects.kinds import Kind
 
 _log = logging.getLogger(__name__)
@@ -96,6 +96,13 @@ class Component:
     def topology(self) -> topology.Topology:
         """Needs an informer for the kind."""
         return topology.read(next(iter(self._informers[kinds.TOPOLOGY.name].all())))
+
+    async def fetch(self, kind: Kind, key: Key) -> Obj | None:
+        """For what it may not watch."""
+        try:
+            return await self._client.get(kind, key)
+        except NotFound:
+            return None
 
     def event(self, about: Obj, source: str, reason: str, message: str, *, warning: bool = False) -> None:
         if self.connected:

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple, Protocol
 
-from netlab.objects.core import Obj
+from netlab.objects import kinds, pods
+from netlab.objects.core import Key, Obj
 from netlab.objects.kinds import Kind
 
 
@@ -34,7 +35,12 @@ class Notice(NamedTuple):
 
 
 class Client(Protocol):
-    """`node` narrows pods to those bound to one node. Writes raise NotFound, Conflict, Invalid or Unavailable."""
+    """`node` narrows pods to those bound to one node, and Nodes to that one.
+
+    Writes raise NotFound, Conflict or Invalid. Anything may raise Unavailable.
+    """
+
+    async def get(self, kind: Kind, key: Key) -> Obj: ...
 
     async def list(self, kind: Kind, node: str | None = None) -> tuple[list[Obj], int]:
         """The objects, and the version to watch from."""
@@ -60,3 +66,10 @@ class Client(Protocol):
 
 def version(obj: Obj) -> int:
     return int(obj["metadata"]["resourceVersion"])
+
+
+def audiences(kind: str, obj: Obj) -> tuple[str | None, ...]:
+    """The values of `node` for which a list holds this object."""
+    if kind == kinds.POD.name:
+        return None, pods.node(obj)
+    return (None, obj["metadata"]["name"]) if kind == kinds.NODE.name else (None,)

@@ -5,10 +5,10 @@ import logging
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
 
-from netlab.errors import NetlabError
+from netlab.errors import NetlabError, Unavailable
 
 K = TypeVar("K", bound=Hashable)
-_FIRST_RETRY, _SLOWEST_RETRY = 0.05, 30.0
+_FIRST_RETRY, _SLOWEST_RETRY, _UNREACHED_RETRY = 0.05, 30.0, 0.3
 _log = logging.getLogger(__name__)
 
 
@@ -20,12 +20,13 @@ class WorkQueue(Generic[K]):
         self._working = False
         self._delays: dict[K, float] = {}
         self._timers: dict[K, asyncio.TimerHandle] = {}
+        self._unreached: set[K] = set()
         self.failures: dict[K, str] = {}
 
     @property
     def idle(self) -> bool:
         """Keys that wait for a timer do not count: a command reports their failures instead of hanging."""
-        return not self._waiting and not self._working
+        return not self._waiting and not self._working and not self._unreached
 
     def add(self, key: K) -> None:
         self._waiting[key] = None
@@ -55,8 +56,12 @@ class WorkQueue(Generic[K]):
                 timer.cancel()
 
     async def _attempt(self, key: K) -> None:
+        self._unreached.discard(key)
         try:
             await self._reconcile(key)
+        except Unavailable:
+            self._unreached.add(key)
+            self.add_after(key, _UNREACHED_RETRY)
         except Exception as error:
             expected = isinstance(error, NetlabError | OSError)
             _log.error("%s(%s): %s", self._reconcile.__qualname__, key, error, exc_info=not expected)

@@ -119,7 +119,7 @@ class PolicyAgent:
         self._in_force = policies
         for pod in wired:
             self._admit(pod)
-            if not core.holds(pod, pods.POLICY_IN_FORCE):
+            if not core.holds(pod, pods.POLICY_IN_FORCE) and pods.node(pod) in lab.own_nodes:
                 cleared = await self._component.update_status(pod, core.with_condition(pod, pods.POLICY_IN_FORCE, True))
                 if cleared:
                     message = f"wrote identity {self._identities.pods[self._members[core.key(pod)]]} to the maps"

@@ -22,6 +22,7 @@ class Identities:
     def __init__(self, component: Component, ipcache: dict[layout.Prefix, layout.Peer]) -> None:
         self._component = component
         self._objects = component.informer(kinds.IDENTITY)
+        self._stored = self._objects.index(lambda obj: [Identity.from_object(obj)])
         self.pods: dict[Identity, int] = {}
         self.networks = {
             IPv4Network((prefix.address, prefix.length)): peer.identity
@@ -44,22 +45,31 @@ class Identities:
     async def add(self, identities: Iterable[Identity], networks: Iterable[IPv4Network]) -> None:
         if missing := [identity for identity in dict.fromkeys(identities) if identity not in self.pods]:
             self._universe = None
-            numbers = _unused(POD_NUMBERS, set(self.pods.values()))
+            own = set(self.pods.values())
+            numbers = _unused(POD_NUMBERS, own.union(int(core.name(obj)) for obj in self._objects.all()))
             for identity in missing:
-                self.pods[identity] = await self._register(identity, numbers)
+                self.pods[identity] = await self._register(identity, numbers, own)
+                own.add(self.pods[identity])
         if new := sorted(set(networks) - self.networks.keys()):
             self._universe = None
             self.networks.update(zip(new, _unused(CIDR_NUMBERS, set(self.networks.values())), strict=False))
 
-    async def _register(self, identity: Identity, numbers: Iterator[int]) -> int:
-        for number in numbers:
-            if await self._component.create(identity.to_object(number)):
+    async def _register(self, identity: Identity, numbers: Iterator[int], own: set[int]) -> int:
+        """Machines try the same numbers in the same order, so the slower of two finds the other's object."""
+        while not (agreed := {int(core.name(obj)) for obj in self._stored[identity]} - own):
+            if not (number := next(numbers, 0)):
+                raise NetlabError(f"all {len(POD_NUMBERS):,} identities are in use")
+            if number not in own and await self._component.create(identity.to_object(number)):
                 return number
-        raise NetlabError(f"all {len(POD_NUMBERS):,} identities are in use")
+            if theirs := await self._component.fetch(kinds.IDENTITY, ("", str(number))):
+                self._objects.expect(theirs)
+                await self._objects.catch_up()
+        return min(agreed)
 
     async def remove(self, identities: Iterable[Identity], networks: Iterable[IPv4Network]) -> None:
         for identity in identities:
-            await self._component.delete(identity.to_object(self.pods[identity]))
+            for obj in self._stored[identity]:
+                await self._component.delete(obj)
             del self.pods[identity]
             self._universe = None
         for network in networks:

@@ -7,7 +7,6 @@ from collections import defaultdict
 
 from netlab.client.component import Component
 from netlab.datapath.maps import Maps
-from netlab.fabric import nodes
 from netlab.fabric.damage import CableDamage, Saboteur, on_cables
 from netlab.fabric.wiring import Wiring
 from netlab.kernel.netns import Namespaces
@@ -30,7 +29,6 @@ class FabricAgent:
         self._cables: dict[Cable, CableDamage] = {}
         self._targets: dict[str, Damage] = {}
         self._pod_mtu = 0
-        component.informer(kinds.NODE)
         component.trigger(self._build, kinds.TOPOLOGY, kinds.FAULT)
         component.trigger(self._serve_hosts, kinds.TOPOLOGY)
 
@@ -39,20 +37,20 @@ class FabricAgent:
         resuming = not self._built
         if resuming:
             self._wiring.core(lab.segments)
-        new_nodes = [node for node in lab.nodes.values() if node.namespace not in self._built]
-        new_hosts = [host for host in lab.hosts.values() if host.namespace not in self._built]
         wanted = set(lab.namespaces.values())
+        all_nodes = list(filter(None, (*lab.own_nodes.values(), lab.control)))
+        new_nodes = [node for node in all_nodes if node.namespace not in self._built]
+        new_hosts = [host for host in lab.hosts.values() if host.namespace in wanted - self._built]
         for name in self._namespaces.names():
             if name.startswith(("node-", "host-")) and name not in wanted:
                 self._wiring.remove(name)
         for node in new_nodes:
             self._wiring.node(node)
-        for node in lab.nodes.values() if new_nodes else ():
-            self._wiring.introduce(node, new_nodes if node.namespace in self._built else lab.nodes.values())
+        for node in all_nodes if new_nodes else ():
+            self._wiring.introduce(node, new_nodes if node.namespace in self._built else all_nodes)
         for host in new_hosts:
             self._wiring.host(host, lab)
         self._built = wanted
-        await nodes.register(self._component, lab)
         changed = await self._apply_faults(lab, bool(new_hosts))
         if not resuming and (changed or lab.pod_mtu != self._pod_mtu):
             for name in filter(self._namespaces.exists, self._namespaces.names()):

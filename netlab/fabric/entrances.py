@@ -28,7 +28,7 @@ class Entrances:
                     # Keeping the node that has it keeps its connections.
                     current = (self._routes or {}).get(address, ("",))[0]
                     node = min(
-                        lab.nodes.values(),
+                        lab.own_nodes.values(),
                         key=lambda one: (
                             offer.external_local and not offer.backends(one.name),
                             one.name in unplugged,

@@ -1,5 +1,6 @@
 """A Node object for each node that has been built, as a cloud provider would register it."""
 
+from collections.abc import Iterable
 import json
 import platform
 
@@ -8,6 +9,7 @@ from netlab.objects import core, kinds
 from netlab.objects.core import Obj
 from netlab.objects.topology import Node, Topology
 
+KUBELET_PORT = 10250
 _BUILT_FROM = "netlab.local/spec"
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
@@ -35,17 +37,29 @@ def _describe(node: Node) -> Obj:
         node.name,
         metadata={"labels": labels, "annotations": {_BUILT_FROM: json.dumps(node.spec, sort_keys=True)}},
         spec={"podCIDR": str(node.subnet), "podCIDRs": [str(node.subnet)], "taints": node.spec.get("taints", [])},
-        status={"addresses": addresses, "capacity": room, "allocatable": room},
+        status={"addresses": addresses, "daemonEndpoints": {"kubeletEndpoint": {"Port": KUBELET_PORT}}, "capacity": room, "allocatable": room},
     )
 
 
-async def register(component: Component, lab: Topology) -> None:
+class Registrar:
+    def __init__(self, component: Component) -> None:
+        self._component = component
+        component.informer(kinds.NODE)
+        component.trigger(self._register, kinds.TOPOLOGY)
+
+    async def _register(self) -> None:
+        built = core.status(self._component.find(kinds.TOPOLOGY.id)[0]).get("built", ())
+        lab = self._component.topology()
+        await register(self._component, lab, [node for node in lab.own_nodes.values() if node.namespace in built])
+
+
+async def register(component: Component, lab: Topology, built: Iterable[Node]) -> None:
     registered = {core.name(obj): obj for obj in component.informer(kinds.NODE).all()}
-    for name, obj in list(registered.items()):
-        if name not in lab.nodes or obj["spec"]["podCIDR"] != str(lab.nodes[name].subnet):
+    for name, obj in [] if lab.here else list(registered.items()):
+        if name not in lab.nodes or obj["spec"].get("podCIDR") != str(lab.nodes[name].subnet):
             await component.delete(registered.pop(name))
-    for name, node in lab.nodes.items():
-        new, old = _describe(node), registered.get(name)
+    for node in built:
+        new, old = _describe(node), registered.get(node.name)
         if not old:
             await component.create(new)
         elif core.annotations(old).get(_BUILT_FROM) != core.annotations(new)[_BUILT_FROM]:

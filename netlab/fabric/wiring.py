@@ -26,7 +26,7 @@ class Wiring:
         with Netlink(self.namespaces, namespace) as netlink:
             netlink.run(requests)
 
-    def _machine(self, name: str, sysctls: Mapping[str, str]) -> None:
+    def machine(self, name: str, sysctls: Mapping[str, str]) -> None:
         self.namespaces.ensure(name, sysctls)
         self.run(name, [veth.up(rtnl.LOOPBACK)])
 
@@ -41,8 +41,8 @@ class Wiring:
         )
 
     def core(self, segments: Iterable[Segment]) -> None:
-        self._machine(SWITCH, netns.PLAIN_BRIDGES)
-        self._machine(ROUTER, netns.FORWARDING)
+        self.machine(SWITCH, netns.PLAIN_BRIDGES)
+        self.machine(ROUTER, netns.FORWARDING)
         for segment in segments:
             bridge = segment.bridge
             self.run(SWITCH, [rtnl.bridge(bridge.name, bridge.index), rtnl.link(bridge.index)])
@@ -51,7 +51,7 @@ class Wiring:
 
     def node(self, node: Node) -> None:
         segment, eth0 = node.segment, node.uplink.near.index
-        self._machine(node.namespace, netns.FORWARDING)
+        self.machine(node.namespace, netns.FORWARDING)
         self._cable(node.uplink, segment.bridge)
         self.run(
             node.namespace,
@@ -72,7 +72,7 @@ class Wiring:
         """On an unnumbered link to the router, so that it may have any address."""
         near, far, _ = host.uplink
         gateway = lab.segments[0].gateway
-        self._machine(host.namespace, {})
+        self.machine(host.namespace, {})
         self._cable(host.uplink)
         self.run(
             host.namespace,

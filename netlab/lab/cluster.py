@@ -1,6 +1,7 @@
 """The components of one lab, put together."""
 
 import asyncio
+import json
 from functools import partial
 
 from netlab.apiserver.api import Api
@@ -14,14 +15,17 @@ from netlab.datapath.maps import Maps
 from netlab.datapath.places import PlaceAgent
 from netlab.datapath.services import ServiceAgent
 from netlab.errors import NetlabError, Unavailable
+from netlab.fabric import underlay
 from netlab.fabric.agent import FabricAgent
 from netlab.fabric.entrances import Entrances
+from netlab.fabric.nodes import Registrar
 from netlab.kernel.netns import Home, Namespaces
-from netlab.lab.https import Https
+from netlab.lab.planes import APISERVER, Builtin, Plane
 from netlab.lab.state import LabFolder
-from netlab.lab.supervisor import APISERVER, Supervisor
+from netlab.lab.supervisor import Supervisor
 from netlab.node.machine import Machine
 from netlab.objects import faults, kinds
+from netlab.objects.core import Obj
 from netlab.objects.kinds import Kind
 from netlab.observe.observer import Observer
 from netlab.servers.runtime import Runtime
@@ -34,33 +38,65 @@ class Cluster:
     observer: Observer
 
     def __init__(self, lab: LabFolder, runtime: Runtime, home: Home) -> None:
+        self.lab, self._home = lab, home
         self.api = Api(Store(Database(lab.database)))
         self.manager = Manager(LocalClient(self.api))
-        self.lab, self.https = lab, Https(lab, self.api, home)
-        services_settled = partial(
-            self.manager.settle, _STAGE_SECONDS, ("controller-manager", "datapath", "proxy-", "entrances", "tables")
+        self.machine = Machine(
+            Namespaces(lab.namespaces),
+            Maps(lab.pins),
+            runtime,
+            lab.node_files,
+            lambda: self.plane.settle_services(_STAGE_SECONDS),
         )
-        self.machine = Machine(Namespaces(lab.namespaces), Maps(lab.pins), runtime, lab.node_files, services_settled)
-        self._flows_socket = lab.flows_socket
+        self.learning = asyncio.Lock()  # for the addresses of DNS names
         self._started: asyncio.Task[None] | None = None
         self._supervisor = asyncio.create_task(runtime.supervise())
+        self.choose_plane(self.api.topology_object())
 
-    def start(self) -> None:
+    def _plug(self) -> underlay.Plug | None:
+        return underlay.Plug(**json.loads(self.lab.underlay.read_bytes())) if self.lab.underlay.exists() else None
+
+    def choose_plane(self, topology: Obj | None) -> None:
+        """Before the lab starts. Most labs import neither of the remote ones."""
+        parts = self.lab, self.api, self.manager, self._home
+        if (plug := self._plug()) and plug.address != underlay.FIRST:
+            from netlab.lab.joined import Joined
+
+            self.plane: Plane = Joined(*parts)
+        elif topology and topology.get("spec", {}).get("controlPlane") == "kubernetes":
+            from netlab.lab.real import Real
+
+            self.plane = Real(*parts)
+        else:
+            self.plane = Builtin(*parts)
+
+    def start(self) -> "asyncio.Future[None]":
         """Call once there is a Topology."""
         self._started = self._started or asyncio.create_task(self._start())
+        return asyncio.shield(self._started)
 
     async def _start(self) -> None:
-        machine, manager = self.machine, self.manager
+        machine, manager, plane = self.machine, self.manager, self.plane
         maps, namespaces = machine.maps, machine.namespaces
         # In stages, because after a reboot the objects say that namespaces exist before they do.
         manager.start("fabric", partial(FabricAgent, namespaces=namespaces, maps=maps, runtime=machine.runtime))
         await manager.settle(_STAGE_SECONDS)
-        supervisor = Supervisor(manager, machine, self.https)
+        if plug := self._plug():
+            await underlay.connect(namespaces, self._home, plug)
+            if plug.address == underlay.FIRST:
+                manager.start("fabric-underlay", partial(underlay.Underlay, namespaces=namespaces))
+        await plane.start()
+        manager.start("registrar", Registrar, client=await plane.client("control"))
+        await manager.settle(_STAGE_SECONDS)
+        supervisor = Supervisor(manager, machine, plane)
         manager.start("supervisor", supervisor.attach)
         await manager.settle(_STAGE_SECONDS)
-        places = partial(PlaceAgent, maps=maps, namespaces=namespaces)
         manager.start(
-            "datapath", places, partial(PolicyAgent, maps=maps), partial(ServiceAgent, maps=maps, namespaces=namespaces)
+            "datapath",
+            partial(PlaceAgent, maps=maps, namespaces=namespaces),
+            partial(PolicyAgent, maps=maps),
+            partial(ServiceAgent, maps=maps, namespaces=namespaces),
+            client=await plane.client("datapath"),
         )
         manager.start("entrances", partial(Entrances, namespaces=namespaces))
         manager.start("tables", partial(Tables, runtime=machine.runtime))
@@ -69,21 +105,21 @@ class Cluster:
         supervisor.begin_outages()
 
     def _observe(self, component: Component) -> None:
-        self.observer = Observer(component, self.machine.maps, self.machine.namespaces, self._flows_socket)
+        self.observer = Observer(component, self.machine.maps, self.machine.namespaces, self.lab.flows_socket)
 
     def require_api(self, *asked: Kind) -> None:
         """The Topology and Faults are served whatever is down, or nothing could be mended."""
         fault = faults.outages(self.api.find(kinds.FAULT.id)).get(APISERVER)
-        if fault and set(asked) - {kinds.TOPOLOGY, kinds.FAULT}:
+        if fault and set(asked) - set(kinds.OF_THE_LAB):
             raise Unavailable(f"the API server is down; bring it back with: netlab fault rm {fault}")
 
     async def started(self) -> None:
         if not self._started:
             raise NetlabError("the lab is still starting")
-        await asyncio.shield(self._started)
+        await self.start()
 
-    async def settle(self, timeout: float) -> None:
-        """Returns when the kernel is as the objects say. Raises if a component could not make it so."""
+    async def settle(self, timeout: float) -> list[str]:
+        """Returns warnings, once the kernel is as the objects say. Raises if a component could not make it so."""
         deadline = asyncio.get_running_loop().time() + timeout
         try:
             async with asyncio.timeout_at(deadline):
@@ -91,7 +127,7 @@ class Cluster:
                 await self.machine.runtime.running()
         except TimeoutError:
             raise NetlabError(f"timed out after {timeout:g} s, with the lab still starting") from None
-        await self.manager.settle(round(max(deadline - asyncio.get_running_loop().time(), 0), 1))
-        self.api.events.flush()
+        warnings = await self.plane.settle(round(max(deadline - asyncio.get_running_loop().time(), 0), 1))
         if failures := self.manager.failures():
             raise NetlabError("\n".join(failures[:10]))
+        return warnings

@@ -1,5 +1,6 @@
 """Checks on what a lab needs of the machine. The kernel's features are tried, in throwaway namespaces."""
 
+from netlab.kube import programs
 import os
 import re
 import shutil
@@ -16,6 +17,7 @@ from netlab.kernel import bpf, btf, cgroup, libc
 
 _TOOLS = {"nft": "nftables", "ip": "iproute2", "tc": "iproute2", "ping": "iputils-ping", "iperf3": "iperf3"}
 _NAT = "add table t; add chain t c { type nat hook postrouting priority 100; }; add rule t c masquerade"
+_MACVLAN = "ip link add name below type veth && ip link add link below type macvlan"
 # What is tried, the kernel option behind it, and what needs it if not every lab does.
 _FEATURES = [
     ("veth", ["ip", "link", "add", "type", "veth"], "CONFIG_VETH", ""),
@@ -23,6 +25,7 @@ _FEATURES = [
     ("VXLAN", ["ip", "link", "add", "type", "vxlan", "id", "1", "dstport", "8472"], "CONFIG_VXLAN", ""),
     ("clsact", ["tc", "qdisc", "add", "dev", "lo", "clsact"], "CONFIG_NET_SCH_INGRESS", ""),
     ("nftables NAT", ["nft", _NAT], "CONFIG_NFT_MASQ", ""),
+    ("macvlan", ["sh", "-c", _MACVLAN], "CONFIG_MACVLAN", "labs on several machines"),
     ("htb", ["tc", "qdisc", "add", "dev", "lo", "root", "htb"], "CONFIG_NET_SCH_HTB", "rate faults"),
     ("netem", ["tc", "qdisc", "add", "dev", "lo", "root", "netem"], "CONFIG_NET_SCH_NETEM", "delay faults"),
 ]
@@ -77,6 +80,8 @@ def examine() -> Iterator[Finding]:
         yield Finding(tool, bool(path), path or f"apt-get install {package}")
     path = shutil.which("iptables-restore")
     yield Finding("iptables", bool(path), path or "apt-get install iptables; only `services: iptables` needs it", False)
+    for name in programs.NAMES:
+        yield _trying(name, partial(programs.find, name), f"only {programs.ADVICE}", required=False)
     if not root:
         return
     yield _trying(

@@ -1,15 +1,17 @@
 """The daemon's operations on objects."""
 
+from collections.abc import Awaitable
+from ipaddress import IPv4Address
 import asyncio
 import os
 from contextlib import closing
-from typing import Any
+from typing import Any, TypeVar
 
 from netlab.apiserver import apply as applying
 from netlab.client.interface import version
 from netlab.errors import Denied, Invalid, NetlabError, NotFound
 from netlab.fabric import damage
-from netlab.lab import https, report
+from netlab.lab import report
 from netlab.lab.caller import Caller, Operation
 from netlab.lab.cluster import Cluster
 from netlab.objects import core, kinds, pods, selectors, targets
@@ -18,18 +20,31 @@ from netlab.objects.review import Requester
 
 _PROGRESS_SECONDS = 0.2
 _LEARN_SECONDS = 4
+T = TypeVar("T")
+
+
+async def _reporting(cluster: Cluster, caller: Caller, work: Awaitable[T]) -> T:
+    task = asyncio.ensure_future(work)
+    try:
+        while not (await asyncio.wait([task], timeout=_PROGRESS_SECONDS))[0]:
+            if cluster.api.topology_object():
+                now = report.summary(cluster.api)
+                await caller.send({"progress": f"{now['nodes']} nodes, {now['ready']} of {now['pods']} pods ready"})
+        return task.result()
+    finally:
+        task.cancel()
+
+
+async def _within(timeout: float, work: Awaitable[T]) -> T:
+    try:
+        return await asyncio.wait_for(work, timeout or None)
+    except TimeoutError:
+        raise NetlabError(f"timed out after {timeout:g} s, with the lab still starting or its API server silent") from None
 
 
 async def wait(cluster: Cluster, caller: Caller, timeout: float) -> dict[str, Any]:
-    settled = asyncio.ensure_future(cluster.settle(timeout))
-    try:
-        while not (await asyncio.wait([settled], timeout=_PROGRESS_SECONDS))[0]:
-            now = report.summary(cluster.api)
-            await caller.send({"progress": f"{now['nodes']} nodes, {now['ready']} of {now['pods']} pods ready"})
-        settled.result()
-    finally:
-        settled.cancel()
-    return {"summary": report.summary(cluster.api), "warnings": report.warnings(cluster.api)}
+    warnings = await _reporting(cluster, caller, cluster.settle(timeout))
+    return {"summary": report.summary(cluster.api), "warnings": warnings + report.warnings(cluster.api)}
 
 
 async def _check_delays(cluster: Cluster, objects: list[Obj]) -> None:
@@ -43,12 +58,13 @@ async def apply(cluster: Cluster, caller: Caller, objects: list[Obj], timeout: f
     cluster.require_api(*map(kinds.of, objects))
     try:
         await _check_delays(cluster, objects)
-        applied = applying.apply(cluster.api, objects)
+        if not cluster.api.topology_object():
+            cluster.choose_plane(next((obj for obj in objects if kinds.of(obj) is kinds.TOPOLOGY), None))
+        applied = await _reporting(cluster, caller, _within(timeout, cluster.plane.apply(objects, cluster.start)))
     except applying.Rejected as refusal:
         problem = refusal.problem
         details = {"path": problem.path, "message": problem.message, "denied": isinstance(problem, Denied)}
         return {"rejected": {"position": refusal.position, **details}}
-    cluster.start()
     settled = await wait(cluster, caller, timeout)
     return settled | {"outcomes": applied.outcomes, "warnings": applied.warnings + settled["warnings"]}
 
@@ -123,11 +139,8 @@ async def delete(
     policies = [obj for obj in present if kinds.of(obj) in kinds.POLICIES]
     for group in ([obj for obj in present if kinds.of(obj) not in kinds.POLICIES], policies):
         if group is policies and policies:
-            await cluster.manager.settle(timeout)
-        with api.store.transaction():
-            for obj in group:
-                if core.key(obj) in api.store.objects(kinds.of(obj)):
-                    api.delete(obj, by)
+            await cluster.plane.settle(timeout)
+        await _within(timeout, cluster.plane.delete(group, by))
     answer = await wait(cluster, caller, timeout)
     deleted = [[kinds.of(obj).id, *core.key(obj)] for obj in present]
     held = (obj for name in deleted for obj in api.find(*name) if core.finalizers(obj))
@@ -139,12 +152,7 @@ async def delete(
 
 async def scale(cluster: Cluster, caller: Caller, objects: list[Obj], replicas: int, timeout: float) -> dict[str, Any]:
     cluster.require_api(*map(kinds.of, objects))
-    with cluster.api.store.transaction():
-        for obj in objects:
-            cluster.api.update(
-                core.with_spec(cluster.api.get(kinds.of(obj), core.key(obj)), replicas=replicas), Requester()
-            )
-        applying.check_pod_count(cluster.api)
+    await cluster.plane.put([core.with_spec(cluster.api.get(kinds.of(obj), core.key(obj)), replicas=replicas) for obj in objects])
     return await wait(cluster, caller, timeout)
 
 
@@ -155,20 +163,44 @@ async def mark_unready(
     found = targets.find_objects(cluster.api, target, namespace)
     if not found or kinds.of(found[0]) is not kinds.POD:
         raise NetlabError(f"{target} is not a pod or a workload")
-    with cluster.api.store.transaction():
-        for pod in found:
-            others = {key: text for key, text in core.annotations(pod).items() if key != pods.UNREADY}
-            cluster.api.update(
-                core.with_metadata(pod, annotations=others | ({pods.UNREADY: "true"} if unready else {}))
-            )
+
+    def marked(pod: Obj) -> Obj:
+        others = {key: text for key, text in core.annotations(pod).items() if key != pods.UNREADY}
+        return core.with_metadata(pod, annotations=others | ({pods.UNREADY: "true"} if unready else {}))
+
+    await cluster.plane.put(list(map(marked, found)))
     return await wait(cluster, caller, timeout) | {"pods": sorted(map(core.key, found))}
 
 
 async def learn_name(cluster: Cluster, _: Caller, name: str, addresses: list[str]) -> None:
-    """For the DNS proxy, which holds the answer back until this returns."""
-    cluster.api.note_resolved(name, addresses)
+    """For the DNS proxy, which holds the answer back until this returns.
+
+    Addresses add up: a client may still be using those of an earlier answer.
+    """
     await cluster.started()
-    await cluster.manager.settle(_LEARN_SECONDS, ("datapath",))
+    lab, name = cluster.api.topology(), name.lower().removesuffix(".")
+    outside = {one for one in addresses if IPv4Address(one) not in lab.pod_network and IPv4Address(one) not in lab.service_network}
+    async with cluster.learning:
+        old = next(iter(cluster.api.find(kinds.RESOLVED_NAME.id, "", name)), kinds.RESOLVED_NAME.new(name, spec={"addresses": []}))
+        if not outside <= set(old["spec"]["addresses"]):
+            await cluster.plane.put([core.with_spec(old, addresses=sorted(outside.union(old["spec"]["addresses"])))])
+        await cluster.manager.settle(_LEARN_SECONDS, ("datapath", "replica"))
+
+
+async def join(cluster: Cluster, caller: Caller, trusted: str, identity: str, nodes: int, timeout: float) -> dict[str, Any]:
+    from netlab.lab.joined import Joined
+
+    assert isinstance(cluster.plane, Joined)
+    await _within(timeout, cluster.plane.enrol(trusted, identity, nodes))
+    await _reporting(cluster, caller, _within(timeout, cluster.start()))
+    return await wait(cluster, caller, timeout) | {"machine": cluster.api.topology().here}
+
+
+async def leave(cluster: Cluster, _: Caller) -> None:
+    from netlab.lab.joined import Joined
+
+    if isinstance(cluster.plane, Joined) and cluster.api.topology_object():
+        await _within(_LEARN_SECONDS, cluster.plane.leave())
 
 
 async def status(cluster: Cluster, _: Caller) -> dict[str, Any]:
@@ -185,8 +217,7 @@ async def status(cluster: Cluster, _: Caller) -> dict[str, Any]:
 
 async def kubeconfig(cluster: Cluster, _: Caller) -> Obj:
     await cluster.started()
-    await cluster.https.sync(asked=True)
-    return https.kubeconfig(cluster.lab)
+    return await cluster.plane.kubeconfig()
 
 
 async def borrow_pod_mtu(cluster: Cluster, caller: Caller, mtu: int, timeout: float) -> None:
@@ -208,20 +239,6 @@ async def borrow_pod_mtu(cluster: Cluster, caller: Caller, mtu: int, timeout: fl
         set_to(before)
 
 
-OPERATIONS: dict[str, Operation] = {
-    one.__name__: one
-    for one in (
-        apply,
-        borrow_pod_mtu,
-        delete,
-        get,
-        kubeconfig,
-        learn_name,
-        list_kinds,
-        mark_unready,
-        scale,
-        status,
-        wait,
-        watch,
-    )
-}
+_READS = (get, kubeconfig, list_kinds, status, wait, watch)
+_WRITES = (apply, borrow_pod_mtu, delete, join, learn_name, leave, mark_unready, scale)
+OPERATIONS: dict[str, Operation] = {one.__name__: one for one in (*_READS, *_WRITES)}

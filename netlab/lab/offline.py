@@ -37,7 +37,7 @@ class _Nodes:
         self._component = component
         self._serials: dict[str, itertools.count[int]] = defaultdict(lambda: itertools.count(2))
         component.informer(kinds.NODE)
-        component.trigger(lambda: nodes.register(component, component.topology()), kinds.TOPOLOGY)
+        component.trigger(lambda: nodes.register(component, component.topology(), component.topology().nodes.values()), kinds.TOPOLOGY)
         queue = component.queue(self._run)
         component.informer(kinds.POD).on_either(lambda pod: queue.add(core.key(pod)))
 

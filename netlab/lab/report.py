@@ -16,6 +16,7 @@ def summary(api: Api) -> dict[str, Any]:
     lab, stored = api.topology(), api.store.objects
     own = [pod for pod in stored(kinds.POD).values() if not system.is_ours(pod)]
     return {
+        "control_plane": lab.control_plane,
         "backend": lab.backend,
         "policy": lab.policy,
         "service_mode": lab.services,
@@ -24,7 +25,7 @@ def summary(api: Api) -> dict[str, Any]:
         "hosts": len(lab.hosts),
         "pods": len(own),
         "ready": sum(map(pods.is_ready, own)),
-        "services": sum(not system.is_ours(one) for one in stored(kinds.SERVICE).values()),
+        "services": sum(not system.is_ours(one) and key != ("default", "kubernetes") for key, one in stored(kinds.SERVICE).items()),
         "policies": sum(len(stored(kind)) for kind in kinds.POLICIES),
         "faults": len(stored(kinds.FAULT)),
     }

@@ -10,7 +10,7 @@ from pathlib import Path
 from netlab.apiserver.database import Database
 from netlab.errors import NetlabError
 from netlab.lab.state import LabFolder
-from netlab.objects import core, kinds, validation
+from netlab.objects import core, kinds, targets, validation
 from netlab.objects.core import Obj
 from netlab.objects.findings import Findings
 
@@ -24,6 +24,8 @@ def save(lab: LabFolder, path: Path) -> None:
     if not path.parent.is_dir() or path.is_dir():
         raise NetlabError(f"{path}: {'is a folder' if path.is_dir() else 'its folder does not exist'}")
     with tempfile.TemporaryDirectory(dir=path.parent) as folder, closing(Database(lab.database)) as stored:
+        if targets.read_topology(stored).control_plane != "builtin":
+            raise NetlabError("this lab's objects are in etcd; save them with etcdctl, inside host/control-plane")
         stored.copy_to(draft := Path(folder, "snapshot"))
         draft.chmod(0o600)
         os.chown(draft, *(int(os.environ.get(name) or -1) for name in ("SUDO_UID", "SUDO_GID")))

@@ -1,5 +1,7 @@
 """Bringing a lab up, or back."""
 
+import socket
+from functools import partial
 import json
 import os
 import resource
@@ -8,14 +10,14 @@ import subprocess
 import sys
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
 import netlab
 from netlab import wire
 from netlab.datapath import loader
-from netlab.errors import Denied, Invalid, NetlabError
+from netlab.errors import Denied, Invalid, NetlabError, suggestion
 from netlab.kernel import cgroup, libc
 from netlab.kernel.netns import Home
 from netlab.lab import state, teardown
@@ -25,6 +27,7 @@ from netlab.objects.core import Obj
 from netlab.objects.manifests import Manifests
 
 Progress = Callable[[str], None]
+Started = tuple[dict[str, Any], Callable[[], None]]  # the daemon's answer, and `keep`
 
 
 def name_for(manifests: Manifests) -> str:
@@ -32,11 +35,16 @@ def name_for(manifests: Manifests) -> str:
     return core.name(topology) if topology else "default"
 
 
-def apply(lab: LabFolder, manifests: Manifests, timeout: float, progress: Progress = lambda _: None) -> dict[str, Any]:
-    for reply in lab.stream("apply", objects=manifests.objects, timeout=timeout):
+def _ask(lab: LabFolder, progress: Progress, operation: str, **arguments: Any) -> dict[str, Any]:
+    for reply in lab.stream(operation, **arguments):
         if "progress" in reply:
             progress(reply["progress"])
     answer: dict[str, Any] = reply["answer"]
+    return answer
+
+
+def apply(lab: LabFolder, manifests: Manifests, timeout: float, progress: Progress = lambda _: None) -> dict[str, Any]:
+    answer = _ask(lab, progress, "apply", objects=manifests.objects, timeout=timeout)
     if rejected := answer.get("rejected"):
         message = rejected["message"]
         problem = Denied(message) if rejected["denied"] else Invalid(tuple(rejected["path"]), message)
@@ -45,28 +53,68 @@ def apply(lab: LabFolder, manifests: Manifests, timeout: float, progress: Progre
     return answer
 
 
+def starting(lab: LabFolder, manifests: Manifests, timeout: float) -> AbstractContextManager[Started]:
+    """For the block only."""
+    return _starting(lab, lambda: apply(lab, manifests, timeout))
+
+
+def _lasting(starting: AbstractContextManager[Started]) -> dict[str, Any]:
+    with starting as (answer, keep):
+        keep()
+    return answer
+
+
+def up(lab: LabFolder, manifests: Manifests, timeout: float, progress: Progress, device: str | None = None) -> dict[str, Any]:
+    def prepare(resumed: bool) -> None:
+        if device and not resumed:
+            _plug_in(lab, device, first=True)
+
+    topology = manifests.topology() or {}
+    if device and not lab.underlay.exists() and topology.get("spec", {}).get("controlPlane") != "kubernetes":
+        raise NetlabError("--underlay needs a new lab with a real control plane; add --control-plane kubernetes")
+    return _lasting(_starting(lab, lambda: apply(lab, manifests, timeout, progress), prepare))
+
+
+def join(lab: LabFolder, device: str, timeout: float, progress: Progress, **request: Any) -> dict[str, Any]:
+    def prepare(resumed: bool) -> None:
+        if resumed:
+            raise NetlabError(f"lab {lab.name} exists here already; resume it with `netlab up`, or take it down first")
+        _plug_in(lab, device, first=False)
+
+    return _lasting(_starting(lab, lambda: _ask(lab, progress, "join", timeout=timeout, **request), prepare))
+
+
+def _plug_in(lab: LabFolder, device: str, *, first: bool) -> None:
+    from netlab.fabric import underlay
+
+    if device not in (known := [name for _, name in socket.if_nameindex() if name != "lo"]):
+        raise NetlabError(f"--underlay: this machine has no device {device!r}{suggestion(device, known)}")
+    plug = underlay.Plug(device, underlay.FIRST if first else underlay.fresh_address())
+    lab.underlay.write_text(json.dumps(plug._asdict()))
+
+
 def restore(lab: LabFolder, objects: list[Obj], timeout: float, progress: Progress) -> dict[str, Any]:
     """Everything in the kernel is built anew, from these objects alone."""
-    with starting(lab, Manifests(), timeout, progress, objects) as (answer, keep):
-        keep()
-    return answer
+    from netlab.lab import snapshots
 
-
-def up(lab: LabFolder, manifests: Manifests, timeout: float, progress: Progress = lambda _: None) -> dict[str, Any]:
-    with starting(lab, manifests, timeout, progress) as (answer, keep):
-        keep()
-    return answer
+    if lab.control_plane.exists() or lab.underlay.exists():
+        raise NetlabError(f"lab {lab.name} has a real control plane; take it down first")
+    first = partial(apply, lab, Manifests(), timeout, progress)
+    return _lasting(_starting(lab, first, lambda _: snapshots.install(lab, objects), afresh=True))
 
 
 @contextmanager
-def starting(
+def _starting(
     lab: LabFolder,
-    manifests: Manifests,
-    timeout: float,
-    progress: Progress = lambda _: None,
-    snapshot: list[Obj] | None = None,
-) -> Iterator[tuple[dict[str, Any], Callable[[], None]]]:
-    """A new lab lasts for the block, even if this process is killed, unless the block calls `keep`."""
+    first_request: Callable[[], dict[str, Any]],
+    prepare: Callable[[bool], None] = lambda _: None,
+    *,
+    afresh: bool = False,
+) -> Iterator[Started]:
+    """A new lab lasts for the block, even if this process is killed, unless the block calls `keep`.
+
+    `prepare` comes before the daemon, and is told whether the lab is being resumed.
+    """
     state.require_root()
     if not shutil.which("nft"):
         raise NetlabError("nft is not installed; `netlab doctor` says what else is needed")
@@ -80,7 +128,7 @@ def starting(
 
     try:
         with teardown.locked(lab):
-            if snapshot and lab.record.exists():
+            if afresh and lab.record.exists():
                 teardown.release(lab)
             if lab.is_running():
                 raise NetlabError(
@@ -91,14 +139,11 @@ def starting(
             resumed = lab.record.exists() and lab.database.exists()
             try:
                 _prepare(lab)
-                if snapshot:
-                    from netlab.lab import snapshots
-
-                    snapshots.install(lab, snapshot)
+                prepare(resumed)
                 if resumed:
                     keep()
                 _spawn(lab, lifeline)
-                answer = apply(lab, manifests, timeout, progress)
+                answer = first_request()
             except BaseException:
                 if not resumed:
                     teardown.remove(lab)

@@ -13,6 +13,7 @@ from netlab.objects import kinds
 from netlab.wire import Message
 
 FORMAT = 1
+CONTEXT_PREFIX = "netlab-"  # in a kubeconfig, before the lab's name
 
 
 def home() -> Path:
@@ -39,6 +40,8 @@ class LabFolder:
         self.credentials = self.path / "pki"
         self.port = self.path / "port"
         self.kubeconfig = self.path.with_name(f".kube-{name}") / "config"  # outside, since only root may enter here
+        self.control_plane = self.path / "control-plane"
+        self.underlay = self.path / "underlay.json"
         self.node_files = self.path / "nodes"
         # One mount holds all that keeps kernel objects alive, so that one unmount lets them all go.
         self.kernel = self.path / "kernel"

@@ -25,14 +25,14 @@ def _info(node: Obj) -> Obj:
 class Heartbeat:
     def __init__(self, component: Component, node: Node) -> None:
         self._component, self._name = component, node.name
-        self._nodes = component.informer(kinds.NODE)
+        self._nodes = component.informer(kinds.NODE, node.name)
         self._queue = component.queue(self._beat)
         self._nodes.on_change(self._node_changed)
         component.informer(kinds.TOPOLOGY).on_spec_change(lambda: self._queue.add(None))
 
     def _node_changed(self, old: Obj | None, new: Obj | None) -> None:
         # An unchanged object comes by when the kubelet has been cut off, and has listed everything again.
-        if new and core.name(new) == self._name and (old in (None, new) or not core.holds(new, "Ready")):
+        if new and (old in (None, new) or not core.holds(new, "Ready")):
             self._queue.add(None)
 
     async def _beat(self, _: None) -> None:

@@ -6,6 +6,7 @@ its policy and says so in a condition. Only then do its stand-ins start and does
 A pod that is deleted goes on serving until no Service sends it new clients.
 """
 
+from netlab.node.references import References
 import asyncio
 import shutil
 from functools import partial
@@ -45,8 +46,6 @@ class Kubelet:
         self._pods.on_change(self._pod_changed)
         component.informer(kinds.SERVICE).on_either(self._service_changed)
         component.informer(kinds.FAULT).on_either(self._fault_changed)
-        for kind in (kinds.CONFIG_MAP, kinds.SECRET):  # for containers' variables
-            component.informer(kind)
 
     def _pod_changed(self, old: Obj | None, new: Obj | None) -> None:
         if old and (not new or pods.run_id(new) != pods.run_id(old)) and not self._static.wants(old):
@@ -140,6 +139,8 @@ class Kubelet:
             if lease := self._leases.pop(uid, None):
                 self._ipam.release(lease)
         for pod in terminating:
+            if core.finalizers(pod) and pods.address(pod):  # it will outlast its address
+                await self._component.update_status(pod, podstatus.ended(pod))
             if await self._component.delete(pod, now=True) and pods.address(pod):
                 self._say(pod, "Killing", f"stopped, and {pods.address(pod)} is free")
         # An address or a port may have come free.
@@ -202,7 +203,9 @@ class Kubelet:
             return worker.plain_containers(pod)
         if uid not in self._workers:
             target = targets.of_pod(pod, self._component.topology())
-            new = Worker(target, self._node, self._machine, self._component, partial(self._look_again, core.key(pod)))
+            references = References(self._component)
+            await references.load(pod, list(filter(pods.is_real, worker.all_containers(pod))))
+            new = Worker(target, self._node, self._machine, references, partial(self._look_again, core.key(pod)))
             self._workers[uid] = new, self._component.spawn(new.run())
             self._component.spawn(self._first_news(new), holds_barrier=True)
         return self._workers[uid][0].containers

@@ -16,12 +16,19 @@ def without_address(pod: Obj, node: Node) -> Obj:
 
 def wired(pod: Obj, node: Node, lease: Lease | None) -> Obj:
     address = lease.address if lease else node.address
-    if pods.address(pod) == address:
+    if (pods.address(pod), pods.endpoint(pod)) == (address, lease.endpoint if lease else 0):
         return pod
     if lease:
         pod = core.with_annotations(pod, {pods.ENDPOINT: str(lease.endpoint)})
     pod = core.with_status(pod, podIP=address, podIPs=[{"ip": address}], hostIP=node.address, startTime=core.now())
     return core.with_condition(core.with_condition(pod, "PodScheduled", True), _SANDBOX, True)
+
+
+def ended(pod: Obj) -> Obj:
+    notes = {key: text for key, text in core.annotations(pod).items() if key != pods.ENDPOINT}
+    status = {field: value for field, value in core.status(pod).items() if field not in ("podIP", "podIPs")}
+    status["phase"] = status["phase"] if pods.has_finished(pod) else "Failed"
+    return core.with_condition(core.with_metadata(pod, annotations=notes) | {"status": status}, "Ready", False)
 
 
 def running(pod: Obj, containers: list[Container], not_listening: str, held_back: str) -> Obj:

@@ -19,7 +19,7 @@ class StaticPods:
         self._component, self._node, self._wake = component, node, wake
         self._folder = machine.folder(node) / pods.STATIC_FOLDER
         self._folder.mkdir(exist_ok=True)
-        self._pods, self._nodes = component.informer(kinds.POD, node.name), component.informer(kinds.NODE)
+        self._pods, self._nodes = component.informer(kinds.POD, node.name), component.informer(kinds.NODE, node.name)
         self._mirrors = self._pods.index(lambda pod: [True] * (pods.MIRROR in core.annotations(pod)))
         self._wanted: dict[Key, Obj] = {}
         self._last: dict[str, Obj] = {}  # by digest

@@ -111,7 +111,13 @@ def combine(specs: Iterable[Obj]) -> Damage:
 def components(lab: Topology) -> list[str]:
     """As targets."""
     names = ["apiserver", "scheduler", "controller-manager", "gatekeeper", *(f"kubelet-{node}" for node in lab.nodes)]
+    if lab.control_plane == "kubernetes":
+        names += ["etcd", *instances("etcd", lab.etcd_members), *instances("scheduler", lab.schedulers)]
     return [COMPONENT + name for name in names]
+
+
+def instances(component: str, count: int) -> list[str]:
+    return [f"{component}-{number + 1}" for number in range(count)]
 
 
 def outages(faults: Iterable[Obj]) -> dict[str, str]:

@@ -121,6 +121,7 @@ EVENT = _kind("Event", "v1", "events", "ev", **_STORED, model="core_v1")
 FAULT = _kind("Fault", OWN_API, "faults", **_GLOBAL)
 EXPECTATION = _kind("Expectation", OWN_API, "expectations")
 IDENTITY = _kind("Identity", OWN_API, "identities", **_GLOBAL)
+MACHINE = _kind("Machine", OWN_API, "machines", **_GLOBAL)  # one that has joined
 RESOLVED_NAME = _kind("ResolvedName", OWN_API, "resolvednames", **_GLOBAL)  # as the DNS proxy saw it
 _kind("PersistentVolume", "v1", "persistentvolumes", "pv", **_GLOBAL, **_STORED)
 _kind("PersistentVolumeClaim", "v1", "persistentvolumeclaims", "pvc", **_STORED)
@@ -147,7 +148,8 @@ ADMISSION = (
     MUTATING_BINDING,
 )
 DEFINING = (DEFINITION, TEMPLATE)
-MADE_BY_THE_LAB = (NODE, IDENTITY, RESOLVED_NAME)
+MADE_BY_THE_LAB = (NODE, IDENTITY, MACHINE, RESOLVED_NAME)
+OF_THE_LAB = (TOPOLOGY, FAULT)  # not of its cluster: the daemon keeps them, whatever else is down
 LEASE_NAMESPACE = "kube-node-lease"
 BUILT_IN_NAMESPACES = ("default", "kube-system", "kube-public", LEASE_NAMESPACE)
 _ORDER = {name: position for position, name in enumerate(ALL)}

@@ -15,6 +15,8 @@ from netlab.objects.core import Obj
 SWITCH = "switch"  # the namespace that holds every segment's bridge
 ROUTER = "router"
 ROUTER_TARGET = "router/core"
+CONTROL = "control"  # where a real control plane runs. It is wired like a node, with the number 0
+CONTROL_TARGET = "host/control-plane"
 VXLAN_OVERHEAD = 50  # outer IP 20, UDP 8, VXLAN 8, inner Ethernet 14
 VXLAN_PORT = 8472
 VXLAN_DEVICE = "flannel.1"
@@ -80,7 +82,7 @@ class Node:
 
     @property
     def namespace(self) -> str:
-        return f"node-{self.index}"
+        return f"node-{self.index}" if self.index else CONTROL
 
     @property
     def proxy_namespace(self) -> str:
@@ -136,9 +138,23 @@ class Topology:
     pod_mtu: int
     time_scale: float
     gatekeeper_failure_policy: str
-    segments: tuple[Segment, ...]
-    nodes: dict[str, Node]
+    control_plane: str
+    etcd_members: int
+    schedulers: int
+    segments: tuple[Segment, ...]  # this machine's
+    nodes: dict[str, Node]  # every machine's
     hosts: dict[str, Host]
+    joined: dict[str, Obj]  # the machines that have joined the first
+    here: str  # which of those this is, if any
+
+    @cached_property
+    def own_nodes(self) -> dict[str, Node]:
+        return {name: node for name, node in self.nodes.items() if node.segment in self.segments}
+
+    @cached_property
+    def control(self) -> Node | None:
+        segment, runs_here = self.segments[0], self.control_plane == "kubernetes" and not self.here
+        return Node("control-plane", 0, segment, str(segment.network[2]), self.pod_network, {}) if runs_here else None
 
     def cables(self, target: str) -> list[Cable]:
         """The links of node/NAME, host/NAME or router/core; none if there is no such thing."""
@@ -149,9 +165,11 @@ class Topology:
 
     @cached_property
     def machines(self) -> dict[str, Node | Host]:
-        """By target."""
-        return {f"node/{name}": node for name, node in self.nodes.items()} | {
-            f"host/{name}": host for name, host in self.hosts.items()
+        """By target: those that are built on this machine."""
+        return {
+            **{f"node/{name}": node for name, node in self.own_nodes.items()},
+            **{f"host/{name}": host for name, host in self.hosts.items() if not self.here},
+            **({CONTROL_TARGET: self.control} if self.control else {}),
         }
 
     @cached_property
@@ -189,6 +207,9 @@ def _read(obj: Obj) -> Topology:
         one["name"]: Segment(one["name"], at, IPv4Network(one["cidr"]), one["mtu"])
         for at, one in enumerate(spec["segments"])
     }
+    mtus, joined, here = [one.mtu for one in segments.values()], given.get("machines", {}), given.get("here", "")
+    own = list(segments)
+    segments |= {name: Segment(name, 0, IPv4Network(one["cidr"]), min(mtus)) for name, one in joined.items()}
     specs = {one["name"]: one for one in spec["nodes"]}
     plain = topology_spec.complete({"nodes": [{}]})["nodes"][0]
     nodes = {
@@ -202,7 +223,6 @@ def _read(obj: Obj) -> Topology:
         )
         for name, one in given["nodes"].items()
     }
-    mtus = [segment.mtu for segment in segments.values()]
     hosts = {
         one["name"]: Host(
             one["name"],
@@ -225,7 +245,12 @@ def _read(obj: Obj) -> Topology:
         pod_mtu=spec.get("podMTU") or min(mtus) - overhead(spec["backend"]),
         time_scale=spec["timeScale"],
         gatekeeper_failure_policy=spec["admission"].get("failurePolicy", "Ignore"),
-        segments=tuple(segments.values()),
+        control_plane=spec["controlPlane"],
+        etcd_members=spec["etcdMembers"],
+        schedulers=spec["schedulers"],
+        joined=joined,
+        here=here,
+        segments=tuple(segments[name] for name in ([here] if here else own)),
         nodes=nodes,
         hosts=hosts,
     )

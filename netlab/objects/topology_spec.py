@@ -24,6 +24,8 @@ SPEC = {
     "policy": str,
     "services": str,
     "controlPlane": str,
+    "etcdMembers": int,
+    "schedulers": int,
     "podCIDR": str,
     "serviceCIDR": str,
     "loadBalancerCIDR": str,
@@ -40,6 +42,8 @@ _DEFAULTS = {
     "policy": "enforce",
     "services": "ebpf",
     "controlPlane": "builtin",
+    "etcdMembers": 1,
+    "schedulers": 1,
     "timeScale": 1,
     "admission": {},
     "podCIDR": "10.244.0.0/16",
@@ -86,7 +90,10 @@ def check(spec: Obj, findings: Findings) -> None:
     findings.one_of(("spec", "backend"), spec["backend"], "vxlan", "host-gw")
     findings.one_of(("spec", "policy"), spec["policy"], "enforce", "audit", "none")
     findings.one_of(("spec", "services"), spec["services"], "ebpf", "nftables", "iptables")
-    findings.one_of(("spec", "controlPlane"), spec["controlPlane"], "builtin")
+    findings.one_of(("spec", "controlPlane"), spec["controlPlane"], "builtin", "kubernetes")
+    for field, several in (("etcdMembers", 3), ("schedulers", 2)):
+        if spec[field] != 1 and (spec[field], spec["controlPlane"]) != (several, "kubernetes"):
+            findings.error(("spec", field), f"must be 1; or {several}, with `controlPlane: kubernetes`")
     findings.within(("spec", "podMTU"), spec.get("podMTU"), 68, 65535)
     findings.within(("spec", "timeScale"), spec["timeScale"], 0.005, 100)
     findings.one_of(("spec", "admission", "failurePolicy"), spec["admission"].get("failurePolicy"), "Ignore", "Fail")
@@ -171,11 +178,17 @@ def allocate(topology: Obj, old: Obj | None, named: list[str]) -> Obj:
         for field in SPEC:
             if field not in CHANGEABLE and was[field] != spec[field]:
                 raise Invalid(("spec", field), f"cannot change in a running lab, unlike {', '.join(CHANGEABLE)}")
+        if spec["controlPlane"] == "kubernetes" and was["timeScale"] != spec["timeScale"]:
+            raise Invalid(("spec", "timeScale"), "cannot change under `controlPlane: kubernetes`")
+    machines = core.status(topology).get("machines", {})
     wanted = {node["name"]: node["segment"] for node in spec["nodes"]}
     if "nodes" not in topology.get("spec", {}):
         extra = [*(name for name, node in before.get("nodes", {}).items() if node.get("named")), *named]
         wanted |= {name: spec["segments"][0]["name"] for name in extra if name not in wanted}
-    nodes = _allocate_nodes(spec, wanted, before.get("nodes", {}))
+    # A machine that has joined has a segment of its own, of the same name.
+    wanted |= {node: name for name, machine in machines.items() for node in machine["nodes"]}
+    joined = [{"name": name, "cidr": machine["cidr"]} for name, machine in machines.items()]
+    nodes = _allocate_nodes(spec | {"segments": spec["segments"] + joined}, wanted, before.get("nodes", {}), machines)
     old_hosts = before.get("hosts", {})
     free = (index for index in itertools.count(1) if all(host["index"] != index for host in old_hosts.values()))
     hosts = {
@@ -184,17 +197,40 @@ def allocate(topology: Obj, old: Obj | None, named: list[str]) -> Obj:
         else {"index": next(free), "address": host["address"]}
         for host in spec["hosts"]
     }
-    return {**topology, "status": {**before, "nodes": nodes, "hosts": hosts}}
+    return {**topology, "status": {**before, "nodes": nodes, "hosts": hosts} | ({"machines": machines} if machines or "machines" in before else {})}
 
 
 def without_node(topology: Obj, name: str) -> Obj:
     listed = {node["name"]: node for node in complete(topology.get("spec", {}))["nodes"]}
-    return core.with_spec(
-        topology, nodes=[listed.get(one, {"name": one}) for one in core.status(topology)["nodes"] if one != name]
+    status = core.status(topology)
+    own = [one for one, node in status["nodes"].items() if node["segment"] not in status.get("machines", ())]
+    if name not in own:
+        raise Invalid((), f"{name} is a node of another machine; run `netlab down` there")
+    return core.with_spec(topology, nodes=[listed.get(one, {"name": one}) for one in own if one != name])
+
+
+def with_machines(topology: Obj, asked: dict[str, Obj]) -> Obj:
+    """With a segment and nodes for each machine that asks to join. Those that stay keep theirs."""
+    spec, had = complete(topology.get("spec", {})), core.status(topology).get("machines", {})
+    ranges = [spec["podCIDR"], spec["serviceCIDR"], *(one["cidr"] for one in (*spec["segments"], *had.values()))]
+    free = (
+        str(network)
+        for private in ("192.168.128.0/17", "172.29.0.0/16")
+        for network in IPv4Network(private).subnets(new_prefix=24)
+        if not any(network.overlaps(IPv4Network(one)) for one in ranges)
     )
+    machines = {
+        name: {
+            "address": one["address"],
+            "cidr": had[name]["cidr"] if name in had else next(free),
+            "nodes": [node.replace("node", name) for node in itertools.islice(_node_names(), one["nodes"])],
+        }
+        for name, one in asked.items()
+    }
+    return allocate(core.with_status(topology, machines=machines), topology, [])
 
 
-def _allocate_nodes(spec: Obj, wanted: dict[str, str], before: dict[str, Obj]) -> dict[str, Obj]:
+def _allocate_nodes(spec: Obj, wanted: dict[str, str], before: dict[str, Obj], machines: Obj) -> dict[str, Obj]:
     pods = IPv4Network(spec["podCIDR"])
     prefix = node_prefix(pods)
     room = min(2 ** (prefix - pods.prefixlen), 1000)
@@ -217,14 +253,14 @@ def _allocate_nodes(spec: Obj, wanted: dict[str, str], before: dict[str, Obj]) -
             raise Invalid(("spec", "segments"), f"segment {segment} has no address left for node {name}")
         subnet = f"{pods.network_address + (index << 32 - prefix)}/{prefix}"
         nodes[name] = {"index": index, "segment": segment, "address": address, "podCIDR": subnet}
-        if name not in listed:
+        if name not in listed and segment not in machines:
             nodes[name]["named"] = True
     return nodes
 
 
 def _free_addresses(network: IPv4Network, used: set[object]) -> Iterator[str]:
-    """From .11 up, which leaves the router's .1 easy to tell apart; then the ones skipped."""
+    """From .11 up, which leaves the router's .1 and a control plane's .2 easy to tell apart; then the ones skipped."""
     last = network.num_addresses - 1
-    for offset in itertools.chain(range(11, last), range(2, min(11, last))):
+    for offset in itertools.chain(range(11, last), range(3, min(11, last))):
         if (address := str(network[offset])) not in used:
             yield address

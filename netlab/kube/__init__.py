@@ -1,0 +1,1 @@
+"""A real Kubernetes control plane, in place of the built-in one."""

@@ -1,0 +1,92 @@
+"""The command lines of etcd, the API server, the controller manager and the schedulers."""
+
+import json
+from pathlib import Path
+
+from netlab.apiserver.credentials import ISSUER, Authority
+from netlab.fabric.underlay import API_PORT, FIRST
+from netlab.kube import programs
+from netlab.objects import faults
+from netlab.objects.review import User
+from netlab.objects.topology import Topology
+
+LOOPBACK = "127.0.0.1"
+SERVER = f"https://{LOOPBACK}:{API_PORT}"
+MASTERS = ("system:masters",)
+_SHORTEST_LEASE_SCALE = 0.2  # below this a busy machine would lose its own election
+# With this on, the API server would speak SPDY to a kubelet, which only serves WebSockets.
+_GATES = "TranslateStreamCloseWebsocketRequests=false,MutatingAdmissionPolicy=true"
+
+
+def _line(program: str, flags: dict[str, object]) -> list[str]:
+    return [programs.find(program), *(f"--{name}={value}" for name, value in flags.items())]
+
+
+def of(lab: Topology, authority: Authority, folder: Path) -> dict[str, list[str]]:
+    """By the component's name. etcd listens only on the loopback of their namespace."""
+    assert lab.control
+    members = faults.instances("etcd", lab.etcd_members)
+    urls = {name: [f"http://{LOOPBACK}:{2379 + 2 * at + peer}" for peer in (0, 1)] for at, name in enumerate(members)}
+    found = {
+        name: _line(
+            "etcd",
+            {
+                "name": name,
+                "data-dir": folder / name,
+                **dict.fromkeys(("listen-client-urls", "advertise-client-urls"), client),
+                **dict.fromkeys(("listen-peer-urls", "initial-advertise-peer-urls"), peer),
+                "initial-cluster": ",".join(f"{member}={both[1]}" for member, both in urls.items()),
+            },
+        )
+        for name, (client, peer) in urls.items()
+    }
+    addresses = LOOPBACK, FIRST, lab.control.address, str(lab.service_network[1])
+    own, scale = authority.issue("server", User("kube-apiserver", MASTERS), addresses), lab.time_scale
+    found["apiserver"] = _line(
+        "kube-apiserver",
+        {
+            "etcd-servers": ",".join(client for client, _ in urls.values()),
+            "advertise-address": lab.control.address,
+            "secure-port": API_PORT,
+            **dict.fromkeys(("tls-cert-file", "tls-private-key-file", "kubelet-client-certificate", "kubelet-client-key"), own),
+            "client-ca-file": authority.certificate,
+            "anonymous-auth": "false",
+            "authorization-mode": "Node,RBAC",
+            "enable-admission-plugins": "NodeRestriction",
+            # Pods have no volumes to hold a token, and a node is registered only once it works.
+            "disable-admission-plugins": "ServiceAccount,TaintNodesByCondition",
+            "kubelet-preferred-address-types": "InternalIP",
+            "service-account-issuer": ISSUER,
+            **dict.fromkeys(("service-account-key-file", "service-account-signing-key-file"), authority.token_key),
+            "service-cluster-ip-range": lab.service_network,
+            **{f"default-{state}-toleration-seconds": max(round(300 * scale), 1) for state in ("not-ready", "unreachable")},
+            "allow-privileged": "true",
+            "feature-gates": _GATES,
+            "runtime-config": "admissionregistration.k8s.io/v1beta1=true",
+        },
+    )
+
+    def client(name: str, groups: tuple[str, ...] = ()) -> dict[str, object]:
+        identity = authority.issue(name, User(f"system:{name}", groups))
+        (config := folder / f"{name}.conf").write_text(json.dumps(authority.kubeconfig(name, SERVER, identity)))
+        return {"kubeconfig": config, "secure-port": 0, "kube-api-qps": 500, "kube-api-burst": 1000}
+
+    found["controller-manager"] = _line(
+        "kube-controller-manager",
+        client("kube-controller-manager", MASTERS)
+        | {
+            "leader-elect": "false",
+            "root-ca-file": authority.certificate,
+            "service-account-private-key-file": authority.token_key,
+            "cluster-signing-cert-file": authority.certificate,
+            "cluster-signing-key-file": authority.own,
+            "cluster-signing-duration": "87600h",
+            "node-monitor-period": f"{5 * scale:f}s",
+            "node-monitor-grace-period": f"{max(50 * scale, 2):f}s",
+            "node-eviction-rate": 0.1 / scale,
+        },
+    )
+    times = {"lease-duration": 15, "renew-deadline": 10, "retry-period": 2}
+    election = {f"leader-elect-{name}": f"{usual * max(scale, _SHORTEST_LEASE_SCALE):f}s" for name, usual in times.items()}
+    scheduler = _line("kube-scheduler", client("kube-scheduler") | election | {"leader-elect": str(lab.schedulers > 1).lower()})
+    return found | dict.fromkeys(faults.instances("scheduler", lab.schedulers), scheduler)

@@ -1,0 +1,42 @@
+"""Machines that join a lab. Each asks with a Machine object, and the first machine gives it nodes in the Topology."""
+
+import re
+
+from netlab.apiserver.api import Api
+from netlab.client.component import Component
+from netlab.errors import Invalid
+from netlab.objects import core, kinds, topology_spec
+from netlab.objects.core import Obj
+from netlab.objects.findings import Findings
+
+
+def check(obj: Obj, findings: Findings) -> None:
+    spec = obj["spec"] if isinstance(obj.get("spec"), dict) else {}
+    if not re.fullmatch(r"machine-\d{1,4}", core.name(obj)):
+        findings.error(("metadata", "name"), "must be such as machine-2")
+    if type(spec.get("nodes")) is not int or not 0 < spec["nodes"] <= topology_spec.MAX_NODES:
+        findings.error(("spec", "nodes"), f"must be from 1 to {topology_spec.MAX_NODES}")
+    if not re.fullmatch(r"169\.254(\.(25[0-4]|(2[0-4]|1\d|[1-9])?\d)){2}", str(spec.get("address"))):
+        findings.error(("spec", "address"), "must be a link-local address")
+
+
+class Machines:
+    def __init__(self, component: Component, api: Api) -> None:
+        self._component, self._api = component, api
+        component.trigger(self._reconcile, kinds.MACHINE)
+
+    async def _reconcile(self) -> None:
+        lab = self._api.topology_object() or {}
+        had = core.status(lab).get("machines", {})
+        # Those that have nodes already come first, so that a newcomer is the one to be refused.
+        asking = sorted(self._component.find(kinds.MACHINE.id), key=lambda one: core.name(one) not in had)
+        granted = {core.name(one): one["spec"] for one in asking if core.name(one) in had}
+        for machine in asking[len(granted) :]:
+            try:
+                topology_spec.with_machines(lab, granted | {core.name(machine): machine["spec"]})
+                granted[core.name(machine)] = machine["spec"]
+            except Invalid as refusal:
+                await self._component.update_status(machine, core.with_status(machine, refusal=refusal.message))
+        lab = self._api.topology_object() or {}
+        if granted.keys() != had.keys():
+            self._api.store.put(topology_spec.with_machines(lab, granted))

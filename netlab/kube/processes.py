@@ -1,0 +1,60 @@
+"""Keeps the control plane's processes running. Each has a cgroup, by which a later daemon finds it again."""
+
+import asyncio
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
+
+from netlab.errors import NetlabError
+from netlab.kernel import cgroup
+from netlab.kernel.netns import Namespaces
+from netlab.objects.topology import CONTROL
+
+_RESTART_SECONDS = 1
+
+
+class Processes:
+    def __init__(self, commands: dict[str, list[str]], namespaces: Namespaces, group: Path, folder: Path) -> None:
+        self._commands, self._namespaces, self._group, self._folder = commands, namespaces, group, folder
+        self._children: dict[str, subprocess.Popen[bytes]] = {}
+        self.names = list(commands)
+        self.wanted: set[str] = set()
+
+    def _runs(self, name: str) -> bool:
+        if child := self._children.get(name):
+            return child.poll() is None
+        members = self._group / name / "cgroup.procs"
+        return members.exists() and bool(members.read_text())
+
+    def _start(self, name: str) -> None:
+        (self._group / name).mkdir(exist_ok=True)
+        with open(self._folder / f"{name}.log", "ab") as log, self._namespaces.entered(CONTROL):
+            # With no variables, since etcd takes its settings from them.
+            child = subprocess.Popen(self._commands[name], stdin=subprocess.DEVNULL, stdout=log, stderr=log, env={}, start_new_session=True)
+        (self._group / name / "cgroup.procs").write_text(str(child.pid))
+        self._children[name] = child
+
+    def start(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.wanted.add(name)
+            if not self._runs(name):
+                self._start(name)
+
+    async def stop(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.wanted.discard(name)
+            await asyncio.to_thread(cgroup.destroy, self._group / name)
+            if child := self._children.pop(name, None):
+                child.wait()
+
+    def check(self) -> None:
+        for name in self.wanted:
+            if not self._runs(name):
+                lines = (self._folder / f"{name}.log").read_text(errors="replace").splitlines()
+                raise NetlabError(f"{name} stopped: {''.join(lines[-1:])}")
+
+    async def supervise(self) -> None:
+        """A scheduler that loses its Lease exits, and counts on this."""
+        while True:
+            await asyncio.sleep(_RESTART_SECONDS)
+            self.start(list(self.wanted))

@@ -1,0 +1,127 @@
+"""`controlPlane: kubernetes` on the first machine: it runs the real programs, and furnishes their cluster."""
+
+import asyncio
+import socket
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from netlab.apiserver import apply as applying
+from netlab.apiserver.api import Api
+from netlab.apiserver.apply import Applied
+from netlab.apiserver.http import tls
+from netlab.client.http import path
+from netlab.client.manager import Manager
+from netlab.controllers.gateways import Gateways
+from netlab.controllers.loadbalancers import LoadBalancers
+from netlab.errors import Conflict, Forbidden, NotFound, Unavailable
+from netlab.fabric.underlay import API_PORT
+from netlab.kernel.netns import Home
+from netlab.kube import commands, furnishings, webhook
+from netlab.kube.commands import LOOPBACK, MASTERS
+from netlab.kube.machines import Machines
+from netlab.kube.processes import Processes
+from netlab.kube.publisher import Publisher
+from netlab.lab.planes import APISERVER, Start
+from netlab.lab.remote import PAUSE, Remote
+from netlab.lab.state import LabFolder
+from netlab.objects import core, faults, kinds, system
+from netlab.objects.core import Obj
+from netlab.objects.review import ADMIN, Requester, User
+from netlab.objects.topology import CONTROL, CONTROL_TARGET
+
+_WITHOUT_THE_API = ("fabric", "supervisor", "entrances")
+
+
+class Real(Remote):
+    def __init__(self, lab: LabFolder, api: Api, manager: Manager, home: Home) -> None:
+        super().__init__(lab, api, manager, home, CONTROL, (LOOPBACK, API_PORT))
+        self.components = {"add-ons": [LoadBalancers, Gateways, partial(Machines, api=api)]}
+
+    async def _credentials(self, user: User) -> Path:
+        return self._authority.issue(user.name.encode().hex()[-200:], user)
+
+    async def start(self) -> None:
+        lab, folder, authority = self._api.topology(), self._lab.control_plane, self._authority
+        folder.mkdir(exist_ok=True)
+        group = Path(self._lab.read_record()["cgroup"])
+        self._processes = processes = Processes(commands.of(lab, authority, folder), self._namespaces, group, folder)
+        processes.start([*faults.instances("etcd", lab.etcd_members), "apiserver"])
+        self._begin(authority.issue("own", User(furnishings.OWN_USER, MASTERS)), authority.issue("user", ADMIN))
+        listener = self._new_socket()
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind((LOOPBACK, webhook.PORT))
+        own = authority.issue("webhook", User("webhook"), (LOOPBACK,))
+        self._webhook = await tls.serve(listener, webhook.Webhook(self._api).handle, own, authority.certificate)
+        await self._until_served("/readyz")
+        processes.start(processes.names)
+        await asyncio.gather(*(self._own.apply(kinds.of(obj), obj) for obj in furnishings.everything()))
+        await asyncio.gather(*(self._until_served(path(kind)) for kind in furnishings.DEFINED))
+        self._supervising = asyncio.create_task(processes.supervise())
+        self._manager.start("replica", self._replica.attach, client=self._own)
+        publisher = partial(Publisher, remote=self._own, certificate=authority.certificate)
+        self._manager.start("publisher", publisher, client=self._control)
+        await self._relay.sync()
+
+    async def _until_served(self, where: str) -> None:
+        while True:
+            with suppress(Unavailable, NotFound, Forbidden):
+                await self._own.connection.request("GET", where)
+                return
+            self._processes.check()
+            await asyncio.sleep(PAUSE)
+
+    def _stopped(self, down: set[str]) -> set[str]:
+        """component/etcd stands for every member, and component/scheduler likewise."""
+        return {name for name in self._processes.names if {faults.COMPONENT + name, faults.COMPONENT + name.rstrip("-123")} & down}
+
+    async def set_outages(self, down: set[str]) -> None:
+        await self._processes.stop(self._stopped(down))
+        self._processes.start(set(self._processes.names) - self._stopped(down))
+        await self._relay.sync(up=APISERVER not in down)
+
+    async def kubeconfig(self) -> Obj:
+        return await self._relay.kubeconfig()
+
+    def _outage(self) -> str:
+        stopped = self._stopped(set(faults.outages(self._api.find(kinds.FAULT.id))))
+        if 2 * sum(name.startswith("etcd") for name in stopped) >= self._api.topology().etcd_members:
+            return "etcd has no quorum, so nothing can be written"
+        return "the API server is down" * ("apiserver" in stopped)
+
+    def _require_api(self) -> None:
+        if outage := self._outage():
+            raise Unavailable(f"{outage}; see `netlab fault ls`")
+
+    async def apply(self, objects: list[Obj], start: Start) -> Applied:
+        """Faults come last, so that they have something to break."""
+        result, numbered = Applied(outcomes=[""] * len(objects)), applying.in_order(objects)
+        topologies, broken = ([pair for pair in numbered if kinds.of(pair[1]) is kind] for kind in kinds.OF_THE_LAB)
+        others = [pair for pair in numbered if kinds.of(pair[1]) not in kinds.OF_THE_LAB]
+        first = not self._api.topology_object()
+        applying.store(self._api, topologies, applying.named_nodes(objects), result)
+        await start()
+        if others:
+            self._require_api()
+            await self._manager.settle(60)  # for new nodes to be there
+            await self._apply(others, result)
+        for obj in system.dns_objects(self._api.topology()) if first else ():
+            with suppress(Conflict):
+                await self._own.create(obj)
+        if broken:
+            await self.settle(60)
+            applying.store(self._api, broken, [], result)
+        return result
+
+    async def delete(self, objects: list[Obj], by: Requester) -> None:
+        own = [obj for obj in objects if kinds.of(obj) in (*kinds.OF_THE_LAB, kinds.NODE)]
+        with self._api.store.transaction():
+            for obj in own:
+                self._api.delete(obj, by)
+        if others := [obj for obj in objects if obj not in own]:
+            self._require_api()
+            await super().delete(others, by)
+
+    async def settle(self, timeout: float) -> list[str]:
+        await self._manager.settle(timeout, _WITHOUT_THE_API)
+        return [outage] if (outage := self._outage()) else await super().settle(timeout)
