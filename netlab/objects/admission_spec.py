@@ -1,8 +1,32 @@
-"""The fields of admission policies."""
+"""The fields of admission policies. Their code is compiled later, by netlab.admission."""
 
+from typing import Any
+
+from netlab.objects import celpolicy_spec, gatekeeper_spec, kinds, mutator_spec
 from netlab.objects.core import Obj
 from netlab.objects.findings import Findings
 
+_SPECS = gatekeeper_spec.SPECS | mutator_spec.SPECS | celpolicy_spec.SPECS
+
+
+def covers(kind: kinds.Kind) -> bool:
+    return kind in _SPECS or kinds.is_constraint(kind)
+
+
+def schema(kind: kinds.Kind) -> Any:
+    """Of the spec."""
+    return _SPECS.get(kind, gatekeeper_spec.CONSTRAINT)
+
 
 def check(obj: Obj, findings: Findings) -> None:
-    findings.error(("kind",), f"netlab does not enforce {obj['kind']}")
+    kind, spec = kinds.of(obj), obj.get("spec", {})
+    if kind is kinds.TEMPLATE:
+        gatekeeper_spec.check_template(obj, findings)
+    elif kind is kinds.GATEKEEPER_CONFIG:
+        gatekeeper_spec.check_config(obj, findings)
+    elif kind in mutator_spec.SPECS:
+        mutator_spec.check(kind, spec, findings)
+    elif kind in celpolicy_spec.SPECS:
+        celpolicy_spec.check(kind, spec, findings)
+    else:
+        gatekeeper_spec.check_constraint(spec, findings)

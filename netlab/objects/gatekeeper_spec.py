@@ -1,0 +1,169 @@
+"""The fields of Gatekeeper's templates, constraints and Config."""
+
+import re
+from typing import Any, NamedTuple
+
+from netlab.errors import FieldPath
+from netlab.objects import celpolicy_spec, core, kinds, openapi, schema
+from netlab.objects.core import Obj
+from netlab.objects.findings import Findings
+from netlab.objects.names import check_selector
+
+TARGET = "admission.k8s.gatekeeper.sh"
+REGO, CEL = "Rego", "K8sNativeValidation"
+WEBHOOK, AUDIT, GATOR, VAP = "validation.gatekeeper.sh", "audit.gatekeeper.sh", "gator.gatekeeper.sh", "vap.k8s.io"
+SCHEMA_PATH = ("spec", "crd", "spec", "validation", "openAPIV3Schema")
+
+_SELECTOR = schema.Model("meta_v1", "LabelSelector")
+MATCH = {
+    "kinds": [{"apiGroups": [str], "kinds": [str]}],
+    "scope": str,
+    "namespaces": [str],
+    "excludedNamespaces": [str],
+    "labelSelector": _SELECTOR,
+    "namespaceSelector": _SELECTOR,
+    "name": str,
+    "source": str,
+}
+CONSTRAINT = {
+    "match": MATCH,
+    "parameters": schema.Map(object),
+    "enforcementAction": str,
+    "scopedEnforcementActions": [{"action": str, "enforcementPoints": [{"name": str}]}],
+}
+_NAMED = [{"name": str, "expression": str}]
+_SOURCES: dict[str, dict[str, Any]] = {
+    REGO: {"rego": str, "libs": [str], "version": str},
+    CEL: {
+        "validations": [{"expression": str, "message": str, "messageExpression": str}],
+        "variables": _NAMED,
+        "matchConditions": _NAMED,
+        "matchCondition": _NAMED,  # Gatekeeper's own spelling
+        "failurePolicy": str,
+        "generateVAP": bool,
+    },
+}
+_CODE = {"engine": str, "source": _SOURCES[REGO] | _SOURCES[CEL]}
+_VALIDATION = {"openAPIV3Schema": schema.Map(object), "legacySchema": bool}
+_NAMES = {"kind": str, "shortNames": [str], "listKind": str, "plural": str, "singular": str}
+_TYPE = {"group": str, "version": str, "kind": str}
+SPECS: dict[kinds.Kind, Any] = {
+    kinds.TEMPLATE: {
+        "crd": {"spec": {"names": _NAMES, "validation": _VALIDATION}},
+        "targets": [{"target": str, "rego": str, "libs": [str], "code": [_CODE], "operations": [str]}],
+    },
+    kinds.GATEKEEPER_CONFIG: {
+        "sync": {"syncOnly": [_TYPE]},
+        "match": [{"excludedNamespaces": [str], "processes": [str]}],
+        "validation": {"traces": [{"user": str, "kind": _TYPE, "dump": str}]},
+        "readiness": {"statsEnabled": bool},
+    },
+}
+
+
+class Code(NamedTuple):
+    engine: str
+    source: Obj
+    path: FieldPath  # of the source
+
+
+def code(template: Obj) -> Code | None:
+    """The one that runs: CEL before Rego, and the `rego` field before a Rego entry."""
+    target, here = template["spec"]["targets"][0], ("spec", "targets", 0)
+    listed = {
+        one.get("engine"): Code(one.get("engine", ""), one.get("source", {}), (*here, "code", at, "source"))
+        for at, one in enumerate(target.get("code", ()))
+    }
+    plain = Code(REGO, {"rego": target["rego"], "libs": target.get("libs", [])}, here) if target.get("rego") else None
+    return listed.get(CEL) or plain or listed.get(REGO)
+
+
+def validation(template: Obj) -> Obj:
+    found: Obj = template["spec"]["crd"]["spec"].get("validation", {})
+    return found
+
+
+def check_template(obj: Obj, findings: Findings) -> None:
+    spec = obj.get("spec", {})
+    kind = spec.get("crd", {}).get("spec", {}).get("names", {}).get("kind", "")
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9]{0,62}", kind):
+        return findings.error(("spec", "crd", "spec", "names", "kind"), "must be a word of letters and digits")
+    if core.name(obj) != kind.lower():
+        findings.error(("metadata", "name"), f"must be {kind.lower()}, the kind in lower case")
+    openapi.check_schema(SCHEMA_PATH, validation(obj).get("openAPIV3Schema", {}), findings)
+    if len(spec.get("targets", ())) != 1:
+        return findings.error(("spec", "targets"), "needs exactly one")
+    target, here = spec["targets"][0], ("spec", "targets", 0)
+    findings.one_of((*here, "target"), target.get("target", ""), TARGET)
+    for at, operation in enumerate(target.get("operations", ())):
+        findings.one_of((*here, "operations", at), operation, *celpolicy_spec.OPERATIONS)
+        if operation in ("DELETE", "CONNECT"):
+            findings.warn((*here, "operations", at), "Gatekeeper is asked only about CREATE and UPDATE")
+    engines = [one.get("engine", "") for one in target.get("code", ())]
+    for at, engine in enumerate(engines):
+        findings.one_of((*here, "code", at, "engine"), engine, *_SOURCES)
+        if engine in engines[:at]:
+            findings.error((*here, "code", at, "engine"), f"{engine} is given twice")
+        elif engine in _SOURCES:
+            _source((*here, "code", at, "source"), engine, target["code"][at].get("source", {}), findings)
+    return None if code(obj) or engines else findings.error(here, "needs rego or code")
+
+
+def _source(path: FieldPath, engine: str, source: Obj, findings: Findings) -> None:
+    for field in sorted(source.keys() - _SOURCES[engine].keys()):
+        findings.error((*path, field), f"is not a field of the engine {engine}")
+    if not source.get(needed := "rego" if engine == REGO else "validations"):
+        findings.error((*path, needed), "is required")
+    findings.one_of((*path, "version"), source.get("version"), "v0", "v1")
+    celpolicy_spec.check_expressions(path, source, findings)
+
+
+def check_match(match: Obj, findings: Findings) -> None:
+    path = ("spec", "match")
+    findings.one_of((*path, "scope"), match.get("scope"), "*", "Cluster", "Namespaced")
+    findings.one_of((*path, "source"), match.get("source"), "All", "Original", "Generated")
+    if match.get("source") == "Generated":
+        findings.error((*path, "source"), "Generated needs an ExpansionTemplate, which netlab does not enforce")
+    for field in ("labelSelector", "namespaceSelector"):
+        check_selector((*path, field), match.get(field, {}), findings)
+    for field in ("namespaces", "excludedNamespaces"):
+        for at, glob in enumerate(match.get(field, ())):
+            _glob((*path, field, at), glob, findings)
+    _glob((*path, "name"), match.get("name", ""), findings)
+
+
+def _glob(path: FieldPath, glob: str, findings: Findings) -> None:
+    if not re.fullmatch(r"\*?[^*?\[\s]*\*?", glob):
+        findings.error(path, f"{glob!r} must be a name, with * only at its start or end")
+
+
+def check_constraint(spec: Obj, findings: Findings) -> None:
+    check_match(spec.get("match", {}), findings)
+    action, path = spec.get("enforcementAction"), ("spec", "scopedEnforcementActions")
+    findings.one_of(("spec", "enforcementAction"), action, "deny", "warn", "dryrun", "scoped")
+    if (action == "scoped") != bool(spec.get("scopedEnforcementActions")):
+        findings.error(path, "is required with `enforcementAction: scoped`, and has no effect without it")
+    for number, scoped in enumerate(spec.get("scopedEnforcementActions", ())):
+        findings.one_of((*path, number, "action"), scoped.get("action", ""), "deny", "warn", "dryrun")
+        if not scoped.get("enforcementPoints"):
+            findings.error((*path, number, "enforcementPoints"), "is required")
+        for at, point in enumerate(scoped.get("enforcementPoints", ())):
+            here = (*path, number, "enforcementPoints", at, "name")
+            findings.one_of(here, point.get("name", ""), WEBHOOK, AUDIT, GATOR, VAP, "*")
+
+
+def check_config(obj: Obj, findings: Findings) -> None:
+    spec = obj.get("spec", {})
+    if core.name(obj) != "config":
+        findings.error(("metadata", "name"), "must be config: Gatekeeper reads no other")
+    for at, synced in enumerate(spec.get("sync", {}).get("syncOnly", ())):
+        if not (synced.get("kind") and synced.get("version")):
+            findings.error(("spec", "sync", "syncOnly", at), "needs a version and a kind")
+    for number, entry in enumerate(spec.get("match", ())):
+        for at, glob in enumerate(entry.get("excludedNamespaces", ())):
+            _glob(("spec", "match", number, "excludedNamespaces", at), glob, findings)
+        for at, process in enumerate(entry.get("processes", ())):
+            here = ("spec", "match", number, "processes", at)
+            findings.one_of(here, process, "audit", "webhook", "mutation-webhook", "sync", "*")
+    if spec.get("validation", {}).get("traces"):
+        findings.warn(("spec", "validation", "traces"), "netlab writes no traces")
