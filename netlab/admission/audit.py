@@ -1,0 +1,121 @@
+"""Judging the objects that exist already."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from netlab.admission import celpolicies, constraints, matching
+from netlab.admission.config import Config
+from netlab.admission.constraints import Constraint
+from netlab.admission.request import Request, for_audit
+from netlab.admission.sandbox import Failure, Sandbox
+from netlab.admission.snapshot import Snapshot
+from netlab.objects import kinds, system
+from netlab.objects.core import Obj
+from netlab.objects.gatekeeper_spec import AUDIT
+from netlab.objects.kinds import Kind
+from netlab.objects.review import ADMIN
+
+_LEFT_OUT = (kinds.TOPOLOGY, kinds.FAULT, kinds.EXPECTATION, kinds.IDENTITY, kinds.RESOLVED_NAME)
+_EVER_CHANGING = (kinds.LEASE, kinds.EVENT)
+
+
+class Finding(NamedTuple):
+    obj: Obj
+    message: str
+
+
+@dataclass
+class Report:
+    policy: Obj  # a constraint or a binding
+    actions: list[str]
+    violations: list[Finding] = field(default_factory=list)
+    errors: list[Finding] = field(default_factory=list)  # objects that could not be judged
+
+
+class _Judged(NamedTuple):
+    obj: Obj
+    namespace: Obj | None
+    violations: list[str]
+    errors: list[str]
+
+
+def is_audited(kind: Kind) -> bool:
+    return kind not in (*_LEFT_OUT, *_EVER_CHANGING)
+
+
+def _requests(snapshot: Snapshot) -> Iterator[tuple[Kind, Iterator[Request]]]:
+    defined = {kind.id: kind for kind in map(kinds.defined_by, snapshot.find(kinds.DEFINITION.id))}
+    for name, stored in sorted(snapshot.by_kind.items()):
+        kind = kinds.of(next(iter(stored.values())))
+        if is_audited(kind := defined.get(name, kind)):
+            yield (
+                kind,
+                (for_audit(stored[key], snapshot, kind) for key in sorted(stored) if not system.is_ours(stored[key])),
+            )
+
+
+class Auditor:
+    """It remembers its last round, and runs code only for what has changed since."""
+
+    def __init__(self, sandbox: Sandbox | None = None) -> None:
+        self._sandbox = sandbox or Sandbox()
+        self._last: dict[tuple[str, str], tuple[object, dict[int, _Judged]]] = {}
+
+    def constraints(self, snapshot: Snapshot) -> list[Report]:
+        config, found = Config(snapshot), constraints.stored(snapshot)
+        inventory = config.inventory() if any(one.reads_inventory for one in found) else None
+        last, self._last = self._last, {}
+        reports = []
+        for constraint in found:
+            key, own_inventory = (
+                (constraint.obj["kind"], constraint.name),
+                inventory if constraint.reads_inventory else None,
+            )
+            basis = constraint.spec, constraint.template.obj["spec"], own_inventory
+            earlier = last[key][1] if key in last and last[key][0] == basis else {}
+            report, judged = Report(constraint.obj, constraint.actions(AUDIT)), {}
+            for request in self._candidates(constraint, snapshot, config) if report.actions else ():
+                obj = request.objects[0]
+                one = earlier.get(id(obj))  # the entry keeps its object alive, so no other has this id
+                if not one or one.namespace is not request.namespace_object:
+                    one = self._judge(constraint, request, own_inventory)
+                judged[id(obj)] = one
+                report.violations += (Finding(obj, text) for text in sorted(one.violations))
+                report.errors += (Finding(obj, text) for text in one.errors)
+            self._last[key] = basis, judged
+            reports.append(report)
+        return reports
+
+    def _candidates(self, constraint: Constraint, snapshot: Snapshot, config: Config) -> Iterator[Request]:
+        for kind, requests in _requests(snapshot):
+            if matching.takes_kind(constraint.spec.get("match", {}), kind):
+                yield from (one for one in requests if not config.excludes("audit", one.namespace_name(one.objects[0])))
+
+    def _judge(self, constraint: Constraint, request: Request, inventory: str | None) -> _Judged:
+        judged = _Judged(request.objects[0], request.namespace_object, [], [])
+        try:
+            if constraint.matches(request):
+                outcome = constraint.evaluate(request, self._sandbox, inventory)
+                return judged._replace(violations=outcome.violations, errors=outcome.ignored)
+        except Failure as failure:
+            return judged._replace(errors=[str(failure)])
+        return judged
+
+    def bindings(self, snapshot: Snapshot) -> list[Report]:
+        """What each ValidatingAdmissionPolicy would say if the objects were created now."""
+        reports = []
+        for binding in celpolicies.bindings(snapshot, kinds.VALIDATING_BINDING):
+            report = Report(binding.obj, [action.lower() for action in binding.obj["spec"]["validationActions"]])
+            for request in (one for _, requests in _requests(snapshot) for one in requests if binding.matches(one)):
+                obj = request.objects[0]
+                request.fields.update(operation="CREATE", userInfo={"username": ADMIN.name, "groups": ADMIN.groups})
+                try:
+                    for params in binding.params(request, snapshot):
+                        answer = binding.run(request, params, self._sandbox)
+                        report.violations += (Finding(obj, one["message"]) for one in answer["failed"])
+                        report.errors += (Finding(obj, text) for text in answer["errors"])
+                except Failure as failure:
+                    report.errors.append(Finding(obj, str(failure)))
+            reports.append(report)
+        return reports

@@ -1,0 +1,111 @@
+"""Gatekeeper's audit as a component: it keeps each constraint's status true.
+
+Until there is a template, it watches nothing else and imports nothing more.
+"""
+
+import asyncio
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from netlab.client.component import Component
+from netlab.objects import core, kinds
+from netlab.objects.core import Obj
+from netlab.objects.kinds import Kind
+from netlab.objects.targets import Objects
+
+if TYPE_CHECKING:
+    from netlab.admission.audit import Auditor, Report
+
+_MOST_LISTED, _LONGEST_MESSAGE = 20, 256
+
+
+class Audit:
+    def __init__(self, component: Component) -> None:
+        self._component = component
+        self._watched: dict[str, Kind] = {}
+        self._ask = component.trigger(self._reconcile)
+        self._watch([kinds.TEMPLATE])
+
+    def _watch(self, wanted: list[Kind]) -> bool:
+        """Whether any is new. If so, another round follows once it has been listed."""
+        new = {kind.id: kind for kind in wanted if kind.id not in self._watched}
+        for kind in new.values():
+            self._component.informer(kind).on_change(self._ask)
+            self._ask()
+        self._watched |= new
+        return bool(new)
+
+    @cached_property
+    def _auditor(self) -> "Auditor":
+        from netlab.admission.audit import Auditor
+
+        return Auditor()
+
+    async def _reconcile(self) -> None:
+        find = self._component.find
+        if not (templates := find(kinds.TEMPLATE.id)):
+            return
+        from netlab.admission import audit, matching
+        from netlab.admission.config import Config
+        from netlab.admission.snapshot import Snapshot
+
+        defined = list(map(kinds.defined_by, templates))
+        if self._watch([*defined, kinds.GATEKEEPER_CONFIG, kinds.NAMESPACE, kinds.DEFINITION]):
+            return
+        matches = [obj.get("spec", {}).get("match", {}) for kind in defined for obj in find(kind.id)]
+        known = [*kinds.ALL.values(), *map(kinds.defined_by, find(kinds.DEFINITION.id))]
+        wanted = [
+            kind for kind in known if audit.is_audited(kind) and any(matching.takes_kind(one, kind) for one in matches)
+        ]
+        if self._watch(wanted + [kind for kind, _ in Config(self._component).synced()]):
+            return
+        snapshot = Snapshot(obj for name in self._watched for obj in find(name))
+        # In a thread, since policy code may take seconds.
+        for report in await asyncio.to_thread(self._auditor.constraints, snapshot):
+            old, status = core.status(report.policy), _status(report)
+            if status != {field: value for field, value in old.items() if field != "auditTimestamp"}:
+                new = report.policy | {"status": status | {"auditTimestamp": core.now()}}
+                await self._component.update_status(report.policy, new)
+        for template in templates:
+            await self._component.update_status(template, core.with_status(template, created=True))
+
+
+def audit_warnings(objects: Objects) -> list[str]:
+    """For each constraint that could not judge some object."""
+    found = (obj for template in objects.find(kinds.TEMPLATE.id) for obj in objects.find(kinds.defined_by(template).id))
+    return [
+        f"{core.title(obj)}: the audit could not judge {error['message']}"
+        for obj in found
+        for own in core.status(obj).get("byPod", ())
+        for error in own.get("errors", ())[:1]
+    ]
+
+
+def _cut(message: str) -> str:
+    data = message.encode(errors="replace")
+    return message if len(data) <= _LONGEST_MESSAGE else data[: _LONGEST_MESSAGE - 3].decode(errors="ignore") + "..."
+
+
+def _status(report: "Report") -> Obj:
+    action = report.policy.get("spec", {}).get("enforcementAction", "deny")
+    violations = [
+        {
+            **dict(zip(("group", "version"), obj["apiVersion"].rpartition("/")[::2], strict=True)),
+            "kind": obj["kind"],
+            **({"namespace": core.namespace(obj)} if core.namespace(obj) else {}),
+            "name": core.name(obj),
+            "message": _cut(message),
+            "enforcementAction": action,
+            **({"enforcementActions": report.actions} if action == "scoped" else {}),
+        }
+        for obj, message in report.violations[:_MOST_LISTED]
+    ]
+    own = {"id": "gatekeeper", "enforced": True, "observedGeneration": report.policy["metadata"]["generation"]}
+    errors = [
+        {"code": "audit", "message": _cut(f"{core.title(obj)}: {text}")} for obj, text in report.errors[:_MOST_LISTED]
+    ]
+    return {
+        "totalViolations": len(report.violations),
+        **({"violations": violations} if violations else {}),
+        "byPod": [own | ({"errors": errors} if errors else {})],
+    }

@@ -1,0 +1,20 @@
+"""Objects as they were at one moment."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from netlab.objects import core, kinds
+from netlab.objects.core import Key, Obj
+
+
+class Snapshot:
+    def __init__(self, objects: Iterable[Obj]) -> None:
+        self.by_kind: dict[str, dict[Key, Obj]] = defaultdict(dict)
+        for obj in objects:
+            self.by_kind[kinds.of(obj).id][core.key(obj)] = obj
+
+    def find(self, kind: str, namespace: str | None = None, name: str | None = None) -> list[Obj]:
+        stored = self.by_kind.get(kind, {})
+        if namespace is not None and name is not None:
+            return list(filter(None, [stored.get((namespace, name))]))
+        return [obj for key, obj in stored.items() if namespace in (None, key[0]) and name in (None, key[1])]

@@ -1,0 +1,97 @@
+"""audit."""
+
+import os
+import sys
+from collections import Counter
+from typing import Any
+
+import click
+
+from netlab.cli import common
+
+_MARKS = {
+    "passed": ("ok", "green"),
+    "failed": ("FAIL", "red"),
+    "error": ("ERROR", "red"),
+    "skipped": ("skip", "yellow"),
+}
+
+
+@click.command("audit")
+@click.argument("paths", nargs=-1, metavar="[PATH]...")
+@click.option("--suite", is_flag=True, help="Run the Gatekeeper test suites in the PATHs.")
+@common.manifest_namespace_option
+@common.unsupported_option
+@common.output_option()
+@common.lab_option
+def audit_command(
+    paths: tuple[str, ...], suite: bool, namespace: str | None, ignore_unsupported: bool, output: str | None
+) -> None:
+    """List the objects that violate admission policies.
+
+    \b
+      netlab audit                      in the running lab
+      netlab audit policies/ app.yaml   in files, with no lab and no root
+      netlab audit --suite library/     run every suite under a folder
+    """
+    if suite:
+        if not paths or namespace or ignore_unsupported:
+            raise click.UsageError("--suite needs a PATH, and takes neither --namespace nor --ignore-unsupported")
+        sys.exit(_suites(paths, output))
+    from netlab.cli import loading
+    from netlab.lab import auditing
+
+    if paths:
+        answer = auditing.of_manifests(loading.load(paths, namespace, ignore_unsupported=ignore_unsupported))
+    elif os.geteuid():
+        raise click.UsageError("give a PATH of manifests; reading a running lab needs root")
+    elif namespace:
+        raise click.UsageError("--namespace is for manifests; a lab is audited as a whole")
+    else:
+        answer = auditing.of_lab(common.selected_lab())
+    common.warn(answer["warnings"] + ["there is no constraint or binding to audit against"] * (not answer["policies"]))
+    if output:
+        common.print_json(answer)
+    else:
+        _print(answer)
+    sys.exit(2 if answer["errors"] else 1 if answer["violations"] else 0)
+
+
+def _print(answer: dict[str, Any]) -> None:
+    rows = [(one, ",".join(one["actions"])) for one in answer["violations"]]
+    for one, action in [*rows, *((one, "error") for one in answer["errors"])]:
+        place = f"{one['file']}:{one['line']}: " if one["file"] else ""
+        subject = f"{one['kind']} {'/'.join(filter(None, (one['namespace'], one['name'])))}"
+        word = click.style(action, fg="red" if action == "error" or "deny" in action else "yellow")
+        text = common.printable(f"{subject}: [{one['policy']['name']}] {one['message']}")
+        click.echo(f"{common.printable(place)}{word}: {text}")
+    total = common.count(len(rows), "violation") if rows else "no violations"
+    click.echo(total + f", {len(answer['errors'])} could not be judged" * bool(answer["errors"]))
+
+
+def _suites(paths: tuple[str, ...], output: str | None) -> int:
+    from netlab.admission import suite
+    from netlab.admission.sandbox import Sandbox
+
+    sandbox, results = Sandbox(), []
+    for document in suite.find(paths):
+        if not output:
+            click.echo(common.printable(document.file))
+        for result in suite.run(document, sandbox):
+            results.append(result)
+            if not output:
+                mark, colour = _MARKS[result.result]
+                name = common.printable("/".join(filter(None, (result.test, result.case))))
+                click.echo(f"  {click.style(mark.ljust(5), fg=colour)} {name}")
+                details = [f"{result.file}:{result.line}", *result.explanation.splitlines(), *result.violations]
+                for line in details if result.explanation else ():
+                    click.echo(f"        {common.printable(line)}")
+    tally: Counter[str] = Counter(result.result for result in results)
+    if output:
+        common.print_json({**{name: tally[name] for name in _MARKS}, "cases": [one._asdict() for one in results]})
+    else:
+        rest = f", {tally['error']} could not run" * bool(tally["error"]) + f", {tally['skipped']} skipped" * bool(
+            tally["skipped"]
+        )
+        click.echo(f"\n{tally['passed']} passed, {tally['failed']} failed{rest}")
+    return 2 if tally["error"] else 1 if tally["failed"] else 0

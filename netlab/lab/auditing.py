@@ -1,0 +1,68 @@
+"""An audit of manifests, or of a running lab."""
+
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any
+
+from netlab.admission.audit import Auditor, Finding, Report
+from netlab.admission.snapshot import Snapshot
+from netlab.lab import offline
+from netlab.lab.inside import Door
+from netlab.lab.state import LabFolder
+from netlab.objects import core, kinds
+from netlab.objects.core import Obj
+from netlab.objects.manifests import Document, Manifests
+
+
+def of_lab(lab: LabFolder) -> dict[str, Any]:
+    """From its store, and not from the constraints' status, which lists only the first violations."""
+    with closing(Door(lab).objects) as database:
+        return _audit(Snapshot(database.everything()), lambda _: None, [])
+
+
+def of_manifests(manifests: Manifests) -> dict[str, Any]:
+    """They are mutated, and workloads get their pods, as in a lab where nothing is denied."""
+    api, warnings = offline.cluster(manifests, manifests.objects)
+    stored = [obj for kind in api.kinds() for obj in api.find(kind.id)]
+    by_uid = {core.uid(obj): obj for obj in stored}
+    documents = {(kinds.of(one.obj).id, *core.key(one.obj)): one for one in manifests.documents}
+    known = {kind.id for kind in api.kinds()}
+
+    def source(obj: Obj) -> Document | None:
+        namespaces = [core.namespace(obj), *["default"] * kinds.of(obj).custom]  # only its definition says it has none
+        own = next(filter(None, (documents.get((kinds.of(obj).id, one, core.name(obj))) for one in namespaces)), None)
+        owner = by_uid.get((core.controller(obj) or {}).get("uid", ""))
+        return own or (source(owner) if owner else None)
+
+    # What every lab starts with is not the manifests' to mend. Kinds with no definition are audited as written.
+    snapshot = Snapshot([*stored, *(obj for obj in manifests.objects if kinds.of(obj).id not in known)])
+    return _audit(snapshot, source, warnings, only_located=True)
+
+
+def _audit(
+    snapshot: Snapshot, source: Callable[[Obj], Document | None], warnings: list[str], *, only_located: bool = False
+) -> dict[str, Any]:
+    def rows(report: Report, findings: list[Finding]) -> list[Obj]:
+        return [
+            {
+                "policy": {"kind": report.policy["kind"], "name": core.name(report.policy)},
+                "actions": report.actions,
+                "kind": obj["kind"],
+                "namespace": core.namespace(obj),
+                "name": core.name(obj),
+                "message": message,
+                "file": document and document.file,
+                "line": document and document.line(),
+            }
+            for obj, message in findings
+            if (document := source(obj)) or not only_located
+        ]
+
+    auditor = Auditor()
+    reports = auditor.constraints(snapshot) + auditor.bindings(snapshot)
+    return {
+        "policies": len(reports),
+        "violations": [row for report in reports for row in rows(report, report.violations)],
+        "errors": [row for report in reports for row in rows(report, report.errors)],
+        "warnings": warnings,
+    }

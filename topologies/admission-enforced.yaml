@@ -1,0 +1,58 @@
+# The second step of the lab `admission`: every pod has an owner, and the constraint is at deny.
+#
+#   netlab audit
+#   netlab apply admission-intruder
+apiVersion: netlab.local/v1
+kind: Topology
+metadata: {name: admission}
+---
+apiVersion: templates.gatekeeper.sh/v1
+kind: ConstraintTemplate
+metadata: {name: requiredlabels}
+spec:
+  crd:
+    spec:
+      names: {kind: RequiredLabels}
+      validation:
+        openAPIV3Schema:
+          type: object
+          required: [labels]
+          properties:
+            labels: {type: array, items: {type: string}}
+  targets:
+  - target: admission.k8s.gatekeeper.sh
+    rego: |
+      package requiredlabels
+
+      violation[{"msg": sprintf("missing required labels: %v", [missing])}] {
+        missing := {name | name := input.parameters.labels[_]; not input.review.object.metadata.labels[name]}
+        count(missing) > 0
+      }
+---
+apiVersion: constraints.gatekeeper.sh/v1beta1
+kind: RequiredLabels
+metadata: {name: pods-have-owners}
+spec:
+  enforcementAction: deny
+  match:
+    kinds: [{apiGroups: [""], kinds: [Pod]}]
+  parameters: {labels: [owner]}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: web, labels: {owner: shop}}
+spec:
+  containers: [{name: main, image: example/web, ports: [{containerPort: 80}]}]
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: legacy, labels: {owner: billing}}
+spec:
+  containers: [{name: main, image: example/legacy, ports: [{containerPort: 80}]}]
+---
+apiVersion: netlab.local/v1
+kind: Expectation
+metadata: {name: both-pods-run}
+spec:
+  checks:
+  - {from: legacy, to: web, port: 80, status: 200}
