@@ -10,8 +10,8 @@ from netlab.admission.constraints import Constraint
 from netlab.admission.request import Request, for_audit
 from netlab.admission.sandbox import Failure, Sandbox
 from netlab.admission.snapshot import Snapshot
-from netlab.objects import kinds, system
-from netlab.objects.core import Obj
+from netlab.objects import core, dumps, kinds, system
+from netlab.objects.core import Key, Obj
 from netlab.objects.gatekeeper_spec import AUDIT
 from netlab.objects.kinds import Kind
 from netlab.objects.review import ADMIN
@@ -39,9 +39,23 @@ class _Judged(NamedTuple):
     violations: list[str]
     errors: list[str]
 
+    def stands_for(self, request: Request) -> bool:
+        """A failure may have taken seconds, so it is not tried again for each change of status."""
+        obj = request.objects[0]
+        same = obj is self.obj or (bool(self.errors) and _as_written(obj) == _as_written(self.obj))
+        return same and request.namespace_object is self.namespace
+
+
+def _as_written(obj: Obj) -> Obj:
+    return obj | {"status": None, "metadata": core.labels(obj)}
+
 
 def is_audited(kind: Kind) -> bool:
     return kind not in (*_LEFT_OUT, *_EVER_CHANGING)
+
+
+def _is_users(obj: Obj) -> bool:
+    return not (system.is_ours(obj) or dumps.is_derived(obj))
 
 
 def _requests(snapshot: Snapshot) -> Iterator[tuple[Kind, Iterator[Request]]]:
@@ -49,10 +63,7 @@ def _requests(snapshot: Snapshot) -> Iterator[tuple[Kind, Iterator[Request]]]:
     for name, stored in sorted(snapshot.by_kind.items()):
         kind = kinds.of(next(iter(stored.values())))
         if is_audited(kind := defined.get(name, kind)):
-            yield (
-                kind,
-                (for_audit(stored[key], snapshot, kind) for key in sorted(stored) if not system.is_ours(stored[key])),
-            )
+            yield (kind, (for_audit(stored[key], snapshot, kind) for key in sorted(stored) if _is_users(stored[key])))
 
 
 class Auditor:
@@ -60,7 +71,7 @@ class Auditor:
 
     def __init__(self, sandbox: Sandbox | None = None) -> None:
         self._sandbox = sandbox or Sandbox()
-        self._last: dict[tuple[str, str], tuple[object, dict[int, _Judged]]] = {}
+        self._last: dict[tuple[str, str], tuple[object, dict[tuple[str, Key], _Judged]]] = {}
 
     def constraints(self, snapshot: Snapshot) -> list[Report]:
         config, found = Config(snapshot), constraints.stored(snapshot)
@@ -77,10 +88,11 @@ class Auditor:
             report, judged = Report(constraint.obj, constraint.actions(AUDIT)), {}
             for request in self._candidates(constraint, snapshot, config) if report.actions else ():
                 obj = request.objects[0]
-                one = earlier.get(id(obj))  # the entry keeps its object alive, so no other has this id
-                if not one or one.namespace is not request.namespace_object:
+                place = request.kind.id, core.key(obj)
+                one = earlier.get(place)
+                if not (one and one.stands_for(request)):
                     one = self._judge(constraint, request, own_inventory)
-                judged[id(obj)] = one
+                judged[place] = one
                 report.violations += (Finding(obj, text) for text in sorted(one.violations))
                 report.errors += (Finding(obj, text) for text in one.errors)
             self._last[key] = basis, judged

@@ -5,24 +5,13 @@ from typing import Any
 import jsonpatch
 
 from netlab.errors import FieldPath, dotted
+from netlab.objects import merging
 from netlab.objects.core import Obj
 
-# The fields that tell a list's items apart. Any other list is one value.
-_KEYS = {
-    **dict.fromkeys(("containers", "initContainers", "ephemeralContainers", "env", "volumes"), ("name",)),
-    **dict.fromkeys(("imagePullSecrets", "schedulingGates", "resourceClaims", "claims", "secrets"), ("name",)),
-    "volumeMounts": ("mountPath",),
-    "volumeDevices": ("devicePath",),
-    "hostAliases": ("ip",),
-    "ownerReferences": ("uid",),
-    "ports": ("containerPort", "port", "protocol"),
-    "topologySpreadConstraints": ("topologyKey", "whenUnsatisfiable"),
-    "finalizers": (),
-}
 
-
-def _identity(item: Any, keys: tuple[str, ...]) -> object:
-    return [({"protocol": "TCP"} | item).get(key) for key in keys] if isinstance(item, dict) else item
+def _identity(item: Any, key: str) -> str:
+    """A port is told apart by its protocol too."""
+    return repr((item.get(key), item.get("protocol", "TCP")) if isinstance(item, dict) else item)
 
 
 def _merged(old: Any, new: Any, path: FieldPath) -> Any:
@@ -32,11 +21,12 @@ def _merged(old: Any, new: Any, path: FieldPath) -> Any:
         return {name: one for name, one in merged.items() if one is not None}
     if not isinstance(new, list):
         return new
-    if (keys := _KEYS.get(str(path[-1]))) is None:
+    *_, parent, field = ("", *(step for step in path if isinstance(step, str)))
+    if (key := merging.key(field, parent)) is None:
         raise ValueError(f"{dotted(path)} is an atomic list, which an apply configuration may not set; use JSONPatch")
-    items = {repr(_identity(item, keys)): item for item in old or ()}
+    items = {_identity(item, key): item for item in old or ()}
     for at, item in enumerate(new):
-        identity = repr(_identity(item, keys))
+        identity = _identity(item, key)
         items[identity] = _merged(items.get(identity), item, (*path, at))
     return list(items.values())
 
