@@ -118,6 +118,10 @@ class CelPolicies:
             new = answer.get("object", obj)
             if _identity(new) != _identity(obj):
                 new, answer["errors"] = obj, ["a mutation cannot change an object's kind, name, namespace or uid"]
+            elif not isinstance(core.labels(new), dict) or not all(
+                type(one) is str for one in core.labels(new).values()
+            ):
+                new, answer["errors"] = obj, ["labels must be text"]  # the next policy's selectors read them
             for error in answer["errors"]:
                 self._failed(binding, error, review)
             obj = new

@@ -17,12 +17,14 @@ if TYPE_CHECKING:
     from netlab.admission.audit import Auditor, Report
 
 _MOST_LISTED, _LONGEST_MESSAGE = 20, 256
+_PAUSE_SECONDS, _MOST_PAUSES = 0.02, 50
 
 
 class Audit:
     def __init__(self, component: Component) -> None:
         self._component = component
         self._watched: dict[str, Kind] = {}
+        self._stirred = False
         self._ask = component.trigger(self._reconcile)
         self._watch([kinds.TEMPLATE])
 
@@ -30,25 +32,46 @@ class Audit:
         """Whether any is new. If so, another round follows once it has been listed."""
         new = {kind.id: kind for kind in wanted if kind.id not in self._watched}
         for kind in new.values():
-            self._component.informer(kind).on_change(self._ask)
+            self._component.informer(kind).on_change(self._changed)
             self._ask()
         self._watched |= new
         return bool(new)
+
+    def _changed(self, *_: object) -> None:
+        self._stirred = True
+        self._ask()
+
+    async def _quiet(self) -> None:
+        """A starting pod changes several times, and each version would be judged."""
+        for _ in range(_MOST_PAUSES):
+            self._stirred = False
+            await asyncio.sleep(_PAUSE_SECONDS)
+            if not self._stirred:
+                return
 
     @cached_property
     def _auditor(self) -> "Auditor":
         from netlab.admission.audit import Auditor
 
+        async def let_go() -> None:
+            try:
+                await asyncio.Event().wait()
+            finally:
+                del self._auditor  # which ends its worker, when the component stops
+
+        self._component.spawn(let_go())
         return Auditor()
 
     async def _reconcile(self) -> None:
         find = self._component.find
-        if not (templates := find(kinds.TEMPLATE.id)):
+        if not find(kinds.TEMPLATE.id):
             return
         from netlab.admission import audit, matching
         from netlab.admission.config import Config
         from netlab.admission.snapshot import Snapshot
 
+        await self._quiet()
+        templates = find(kinds.TEMPLATE.id)
         defined = list(map(kinds.defined_by, templates))
         if self._watch([*defined, kinds.GATEKEEPER_CONFIG, kinds.NAMESPACE, kinds.DEFINITION]):
             return

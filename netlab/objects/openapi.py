@@ -5,7 +5,7 @@ import operator
 from typing import Any
 
 from netlab.errors import FieldPath, suggestion
-from netlab.objects import patterns, schema
+from netlab.objects import schema
 from netlab.objects.core import Obj
 from netlab.objects.findings import Findings
 
@@ -38,6 +38,8 @@ _KEYWORDS: dict[str, Any] = {
 
 
 def check_schema(path: FieldPath, node: Any, findings: Findings) -> None:
+    from netlab.objects import patterns  # RE2 is slow to import, and most manifests have no schema
+
     if not isinstance(node, dict):  # early templates have `items: string`, which Gatekeeper lets by
         return findings.warn(path, "is not a schema, so anything passes here")
     types = Findings()
@@ -117,6 +119,8 @@ def _passes(value: Any, node: Obj) -> bool:
 
 def _broken(value: Any, node: Obj) -> list[str]:
     """The rules on the value itself that it breaks."""
+    from netlab.objects import patterns
+
     found = []
     if "enum" in node and value not in node["enum"]:
         found.append(f"must be {' or '.join(map(json.dumps, node['enum']))}, not {json.dumps(value)[:60]}")

@@ -1,10 +1,11 @@
 """Admission in a running lab: through netlab and kubectl, for controllers' pods, in audits and in outages."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from kit import build
 from kit.admission import ENDLESS, assign, constraint, of_kind, owners, template, validating
-from kit.driver import manifest
+from kit.driver import eventually, manifest
 
 MISSING = 'missing required labels: {"owner"}'
 
@@ -15,7 +16,11 @@ def status(lab, name="owners"):
 
 def commands(lab):
     pids = (Path(lab.folder.read_record()["cgroup"]) / "cgroup.procs").read_text().split()
-    return " ".join(Path(f"/proc/{pid}/cmdline").read_text() for pid in pids)
+    found = ""
+    for pid in pids:
+        with suppress(OSError):  # it has just ended
+            found += Path(f"/proc/{pid}/cmdline").read_text()
+    return found
 
 
 def test_the_shipped_lab_goes_from_dryrun_through_audit_to_deny(fresh):
@@ -89,6 +94,7 @@ def test_an_outage_under_ignore_and_under_fail(fresh):
     backends = [build.pod(name, labels={"app": "web", "owner": "shop"}) for name in ("one", "two")]
     fresh.up(*owners(), build.service("web"), *backends)
     fresh.run("fault", "add", "outage", "component/gatekeeper", "--down")
+    eventually(lambda: commands(fresh).count("admission.worker") == 1)  # the audit's has ended
     assert "component/gatekeeper is down (Fault outage); let through" in fresh.apply(build.pod("slipped")).stderr
     assert status(fresh)["totalViolations"] == 0
     fresh.apply(build.topology(admission={"failurePolicy": "Fail"}))
@@ -100,7 +106,10 @@ def test_an_outage_under_ignore_and_under_fail(fresh):
     assert [one["name"] for one in status(fresh)["violations"]] == ["slipped"]
 
 
-def test_a_time_out_is_never_silent(fresh):
-    fresh.up(template(ENDLESS), constraint(), build.pod("slow", "node-a", {"slow": "yes"}))
+def test_a_time_out_or_an_error_is_never_silent(fresh):
+    unaudited = [{"action": "deny", "enforcementPoints": [{"name": "validation.gatekeeper.sh"}]}]
+    slow = template(ENDLESS), constraint(enforcementAction="scoped", scopedEnforcementActions=unaudited)
+    broken = template('violation[{"msg": 1}] { true }', "Broken"), constraint("broken", "Broken")
+    fresh.up(*slow, *broken, build.pod("slow", labels={"slow": "yes"}))
     assert "[rule] timed out after 3 s; let through" in fresh.said
-    assert "Rule rule: the audit could not judge Pod default/slow: timed out" in fresh.said
+    assert "Broken broken: the audit could not judge Pod default/slow: each violation" in fresh.said

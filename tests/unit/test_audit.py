@@ -1,10 +1,12 @@
 """netlab audit on files, and on Gatekeeper's suites."""
 
 import json
+import os
+import subprocess
 
 from kit import build
 from kit.admission import assign, constraint, of_kind, owners, template, validating
-from kit.driver import manifest, netlab
+from kit.driver import NETLAB, manifest, netlab
 
 from netlab.objects import yamlfile
 
@@ -28,6 +30,13 @@ def test_files_are_audited_with_their_workloads_pods_and_their_lines():
 def test_mutation_comes_first():
     text = manifest(*owners(), assign("metadata.labels.owner", "shop"), build.pod("bare"))
     assert netlab("audit", "-", stdin=text).stdout == "no violations\n"
+
+
+def test_no_root_is_needed():
+    reading = [f"--{which}-caps=+dac_read_search" for which in ("inh", "ambient")]  # wherever the checkout is
+    nobody = [] if os.geteuid() else ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", *reading]
+    done = subprocess.run([*nobody, NETLAB, "audit", "admission"], capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stdout.splitlines()[-1:]) == (1, ["1 violation"]), done.stderr
 
 
 def test_what_cannot_be_judged_is_not_passed():

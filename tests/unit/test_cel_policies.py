@@ -126,8 +126,13 @@ def test_an_apply_configuration_merges_lists_by_their_keys(server):
     assert found == [("main", True, 1), ("side", None, 0)]
 
 
+def test_a_new_item_goes_where_the_configuration_has_it(server):
+    server.apply(*mutating('Object{spec: {"containers": [{"name": "first", "image": "any"}, {"name": "main"}]}}'))
+    assert [one["name"] for one in server.stored(POD)["spec"]["containers"]] == ["first", "main"]
+
+
 def label(name, value):
-    return f'JSONPatch{{op: "add", path: "/metadata/labels/" + jsonpatch.escapeKey("{name}"), value: {value}}}'
+    return f'JSONPatch{{op: "replace", path: "/metadata/labels/" + jsonpatch.escapeKey("{name}"), value: {value}}}'
 
 
 def test_json_patches_in_order_and_again_if_needed(server):
@@ -146,6 +151,7 @@ def test_json_patches_in_order_and_again_if_needed(server):
         ('[JSONPatch{op: "remove", path: "/spec/a/b"}]', "a path that the object does not have"),
         ('[JSONPatch{op: "replace", path: "/metadata/name", value: "db"}]', "cannot change"),
         ('[JSONPatch{op: "replace", path: "", value: 1}]', "cannot change"),
+        ('[JSONPatch{op: "add", path: "/metadata/labels", value: [1]}]', "labels must be text"),
         ("Object{spec: Object.spec{tolerations: []}}", "atomic list"),
     ],
 )
@@ -158,6 +164,7 @@ def test_a_mutation_that_fails(server, expression, problem):
     ("objects", "problem"),
     [
         (validating("1 +"), r"spec.validations\[0\].expression: line 1: Syntax error"),
+        (validating("true", variables=named(a="true"), matchConditions=named(b="variables.a")), "cannot read"),
         (validating(), "validations: is required"),
         (validating("true", matchConstraints={}), "resourceRules: is required"),
         (validating("true", validation=[]), "did you mean 'validations'"),

@@ -108,7 +108,7 @@ def test_what_does_not_compile_is_refused_with_its_place(sandbox, program, probl
     [
         "quantity('1Gi') == quantity('1024Mi') && quantity('500m').isLessThan(quantity('1'))",
         "quantity('50k').add(20).sub(quantity('-1k')).asInteger() == 51020 && !isQuantity('1 GB')",
-        "!quantity('1m').isInteger() && quantity('1m').asApproximateFloat() == 0.001 && quantity('-1').sign() == -1",
+        "!quantity('1m').isInteger() && quantity('1m').asApproximateFloat() == 0.001 && sign(quantity('-1')) == -1",
         "'a12b3'.find('[0-9]+') == '12' && 'a12b3'.findAll('[0-9]+') == ['12', '3'] && 'a'.find('b') == ''",
         "[1, 2].isSorted() && [1, 2].sum() == 3 && [2, 1].min() == 1 && ['a', 'b', 'a'].lastIndexOf('a') == 2",
         "url('https://example.com:80/a b?k=v').getHostname() == 'example.com' && !isURL('example.com')",

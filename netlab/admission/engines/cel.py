@@ -63,6 +63,8 @@ class Cel:
             for field in ("matchConditions", "matchCondition")
             for at, one in enumerate(source.get(field, ()))
         ]
+        if "given" not in source and (uses := [at for at, one in enumerate(self._conditions) if one.uses]):
+            raise Invalid(("matchConditions", uses[0], "expression"), "cannot read variables, which come after it")
         self._validations = [
             (
                 one,

@@ -129,7 +129,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     ".isInteger m b": _is_integer,
     ".asInteger m i": _as_integer,
     ".asApproximateFloat m d": lambda one: float(_amount(one)),
-    ".sign m i": lambda one: (_amount(one) > 0) - (_amount(one) < 0),
+    **dict.fromkeys(("sign m i", ".sign m i"), lambda one: (_amount(one) > 0) - (_amount(one) < 0)),
     ".add mm,mi m": lambda one, other: {"quantity": str(_amount(one) + _amount(other))},
     ".sub mm,mi m": lambda one, other: {"quantity": str(_amount(one) - _amount(other))},
     ".isLessThan mm b": lambda one, other: _rank(one) < _rank(other),

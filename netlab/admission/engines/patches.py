@@ -1,5 +1,6 @@
 """The two ways in which a MutatingAdmissionPolicy changes an object. Each raises ValueError."""
 
+import re
 from typing import Any
 
 import jsonpatch
@@ -25,10 +26,15 @@ def _merged(old: Any, new: Any, path: FieldPath) -> Any:
     if (key := merging.key(field, parent)) is None:
         raise ValueError(f"{dotted(path)} is an atomic list, which an apply configuration may not set; use JSONPatch")
     items = {_identity(item, key): item for item in old or ()}
-    for at, item in enumerate(new):
-        identity = _identity(item, key)
+    order = list(items)
+    place = len(order)
+    for at, item in reversed(list(enumerate(new))):  # a new item goes before the known one that follows it
+        if (identity := _identity(item, key)) in items:
+            place = order.index(identity)
+        else:
+            order.insert(place, identity)
         items[identity] = _merged(items.get(identity), item, (*path, at))
-    return list(items.values())
+    return [items[identity] for identity in order]
 
 
 def _configure(obj: Obj, configuration: Any) -> Any:
@@ -41,7 +47,12 @@ def _patch(obj: Obj, operations: Any) -> Any:
     if not (isinstance(operations, list) and all(isinstance(one, dict) for one in operations)):
         raise ValueError("it must give a list of JSONPatch")
     try:
-        return jsonpatch.apply_patch(obj, operations)
+        patched = obj
+        for one in operations:
+            # Kubernetes lets `replace` add a field, though not an item of a list.
+            adds = one.get("op") == "replace" and not re.search(r"(^|/-|/\d+)$", one.get("path", ""))
+            patched = jsonpatch.apply_patch(patched, [one | {"op": "add"} if adds else one])
+        return patched
     except jsonpatch.JsonPatchTestFailed:
         return obj  # a test is how a patch says when it applies
     except jsonpatch.JsonPointerException:
