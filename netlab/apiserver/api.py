@@ -4,7 +4,6 @@ import random
 import uuid
 from collections.abc import Iterable
 from functools import cached_property
-from ipaddress import IPv4Address
 from typing import TYPE_CHECKING
 
 from netlab.apiserver import intake
@@ -12,7 +11,7 @@ from netlab.apiserver.allocation import ServiceAllocator
 from netlab.apiserver.recorder import Recorder
 from netlab.apiserver.store import Store
 from netlab.errors import Conflict, Exists, Forbidden, NotFound, suggestion
-from netlab.objects import core, defaults, kinds, pods, shapes, system, topology, topology_spec, validation
+from netlab.objects import core, defaults, dumps, kinds, pods, shapes, system, topology, topology_spec, validation
 from netlab.objects.core import Key, Obj
 from netlab.objects.findings import Findings
 from netlab.objects.kinds import Kind
@@ -38,8 +37,9 @@ _NEVER_REVIEWED = (kinds.TOPOLOGY, kinds.FAULT, kinds.EXPECTATION, kinds.LEASE, 
 class Api:
     """A write with no requester is a controller's."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, *, enforcing: bool = True) -> None:
         self.store = store
+        self._enforcing = enforcing  # whether admission policies may deny
         self.find = store.find
         self.events = Recorder(store)
         self._services = ServiceAllocator(store)
@@ -166,13 +166,13 @@ class Api:
     def _gate(self) -> "Gate":
         from netlab.admission.gate import Gate  # most labs have no admission policy
 
-        return Gate(self)
+        return Gate(self, enforcing=self._enforcing)
 
     def _is_reviewed(self, obj: Obj, by: Requester | None) -> bool:
         kind = kinds.of(obj)
         if kind not in kinds.ADMISSION and not any(map(self.store.objects, kinds.ADMISSION)):
             return False
-        return kind not in _NEVER_REVIEWED and (by is not None or not system.is_ours(obj))
+        return kind not in _NEVER_REVIEWED and (by is not None or not (system.is_ours(obj) or dumps.is_derived(obj)))
 
     def _admit(self, obj: Obj, old: Obj | None, by: Requester | None, reviewed: bool) -> Obj:
         kind, findings = kinds.of(obj), Findings()

@@ -59,7 +59,9 @@ class Authority:
         """For another authority. Add its certificate to the file."""
         key, path = ec.generate_private_key(ec.SECP256R1()), self._folder / f"{label}.pem"
         _save(path, key)
-        return path, _encoded(x509.CertificateSigningRequestBuilder(_name(user)).sign(key, hashes.SHA256()).public_bytes(_PEM).decode())
+        return path, _encoded(
+            x509.CertificateSigningRequestBuilder(_name(user)).sign(key, hashes.SHA256()).public_bytes(_PEM).decode()
+        )
 
     def kubeconfig(self, name: str, server: str, identity: Path) -> Obj:
         key, marker, certificate = identity.read_text().partition("-----BEGIN CERTIFICATE")

@@ -2,7 +2,6 @@
 
 from netlab.apiserver.api import Api
 from netlab.client.interface import Notice, Watch, audiences
-from netlab.objects import pods
 from netlab.objects.core import Key, Obj
 from netlab.objects.kinds import Kind
 

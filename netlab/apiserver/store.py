@@ -9,7 +9,7 @@ from typing import NamedTuple
 from netlab.apiserver.database import Database
 from netlab.client.interface import Change, audiences, version
 from netlab.errors import Expired
-from netlab.objects import core, kinds, pods
+from netlab.objects import core, kinds
 from netlab.objects.core import Key, Obj
 from netlab.objects.kinds import Kind
 
@@ -123,6 +123,10 @@ class Store:
             raise Expired(f"too old resource version: {since} ({self.revision - len(self._history)})")
         watch = StoreWatch(self._watches[kind.id, node], backlog)
         for step in self._history if missed else ():
-            if step.kind == kind.id and version(step.change.obj) > since and node in audiences(step.kind, step.change.obj):
+            if (
+                step.kind == kind.id
+                and version(step.change.obj) > since
+                and node in audiences(step.kind, step.change.obj)
+            ):
                 watch.send(step.change)
         return watch

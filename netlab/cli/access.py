@@ -1,17 +1,17 @@
 """kubeconfig and join."""
 
 import base64
-from typing import IO
-from netlab.errors import NetlabError
-from netlab.lab import state
 import os
 import shutil
 import stat
 import tempfile
+from typing import IO
 
 import click
 
 from netlab.cli import common
+from netlab.errors import NetlabError
+from netlab.lab import state
 
 
 @click.command("kubeconfig")
@@ -50,7 +50,9 @@ def _read_kubeconfig(file: IO[bytes]) -> tuple[str, str, str]:
     try:
         config = yamlfile.read(file.read(sources.MAX_BYTES), file.name)[0].value
         name = config["current-context"]
-        cluster, user = (next(one[part] for one in config[f"{part}s"] if one["name"] == name) for part in ("cluster", "user"))
+        cluster, user = (
+            next(one[part] for one in config[f"{part}s"] if one["name"] == name) for part in ("cluster", "user")
+        )
         texts = cluster["certificate-authority-data"], user["client-key-data"], user["client-certificate-data"]
         trusted, key, certificate = (base64.b64decode(text).decode() for text in texts)
         if name.startswith(state.CONTEXT_PREFIX):
@@ -61,9 +63,13 @@ def _read_kubeconfig(file: IO[bytes]) -> tuple[str, str, str]:
 
 
 @click.command("join")
-@click.option("--kubeconfig", type=click.File("rb"), required=True, metavar="FILE", help="A copy of the lab's kubeconfig.")
+@click.option(
+    "--kubeconfig", type=click.File("rb"), required=True, metavar="FILE", help="A copy of the lab's kubeconfig."
+)
 @click.option("--nodes", type=click.IntRange(1, 250), default=1, show_default=True, help="How many nodes to add.")
-@click.option("--underlay", required=True, metavar="DEVICE", help="The device that shares a link with the first machine's.")
+@click.option(
+    "--underlay", required=True, metavar="DEVICE", help="The device that shares a link with the first machine's."
+)
 @common.timeout_option
 @common.output_option()
 @common.lab_option
@@ -78,6 +84,8 @@ def join_command(kubeconfig: IO[bytes], nodes: int, underlay: str, timeout: floa
         answer = startup.join(lab, underlay, timeout, show, trusted=trusted, identity=identity, nodes=nodes)
     common.warn(answer["warnings"])
     if output:
-        common.print_json({"name": lab.name, "machine": answer["machine"], **answer["summary"], "warnings": answer["warnings"]})
+        common.print_json(
+            {"name": lab.name, "machine": answer["machine"], **answer["summary"], "warnings": answer["warnings"]}
+        )
     else:
         click.echo(f"joined lab {name} as {answer['machine']}: {lifecycle.summary_text(answer['summary'])}")

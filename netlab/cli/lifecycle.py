@@ -1,8 +1,8 @@
 """up, down, ls, status, doctor and topologies."""
 
-from contextlib import suppress
 import sys
 import time
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -32,7 +32,9 @@ def summary_text(summary: dict[str, Any]) -> str:
 @click.option("-f", "--filename", "files", multiple=True, hidden=True)
 @common.manifest_namespace_option
 @common.control_plane_option
-@click.option("--underlay", metavar="DEVICE", help="Let other machines join through this device. The lab is then not sealed.")
+@click.option(
+    "--underlay", metavar="DEVICE", help="Let other machines join through this device. The lab is then not sealed."
+)
 @common.unsupported_option
 @common.timeout_option
 @common.output_option()
@@ -52,7 +54,9 @@ def up_command(
     from netlab.cli import loading
     from netlab.lab import startup
 
-    manifests = loading.load(paths + files, namespace, ignore_unsupported=ignore_unsupported, control_plane=control_plane)
+    manifests = loading.load(
+        paths + files, namespace, ignore_unsupported=ignore_unsupported, control_plane=control_plane
+    )
     stopped = [] if paths or files or common.lab_name() else [lab.name for lab in state.labs() if not lab.is_running()]
     lab = state.LabFolder(common.lab_name() or (stopped[0] if len(stopped) == 1 else startup.name_for(manifests)))
     with common.progress() as show:

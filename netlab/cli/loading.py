@@ -1,9 +1,9 @@
 """Reading manifests for a command, and saying what was noticed."""
 
 import json
-from dataclasses import replace
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 
 import click
 
@@ -14,7 +14,11 @@ from netlab.objects import core, kinds, manifests
 
 
 def load(
-    paths: Sequence[str], namespace: str | None = None, *, ignore_unsupported: bool = False, control_plane: str | None = None
+    paths: Sequence[str],
+    namespace: str | None = None,
+    *,
+    ignore_unsupported: bool = False,
+    control_plane: str | None = None,
 ) -> manifests.Manifests:
     loaded = manifests.load(paths, namespace, ignore_unsupported=ignore_unsupported)
     common.warn(loaded.warnings)
@@ -30,7 +34,11 @@ def load(
 
 def _under(loaded: manifests.Manifests, control_plane: str) -> manifests.Manifests:
     default = json.dumps(kinds.TOPOLOGY.new("default")).encode()
-    documents = loaded.documents if loaded.topology() else manifests.parse([("--control-plane", default)]).documents + loaded.documents
+    documents = (
+        loaded.documents
+        if loaded.topology()
+        else manifests.parse([("--control-plane", default)]).documents + loaded.documents
+    )
     changed = replace(documents[0], obj=core.with_spec(documents[0].obj, controlPlane=control_plane))
     return replace(loaded, documents=[changed, *documents[1:]])
 

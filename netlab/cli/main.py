@@ -25,6 +25,7 @@ _MODULES = {
     "checks": ("test",),
     "matrix": ("matrix", "suggest"),
     "analysis": ("explain", "lint", "diff"),
+    "audit": ("audit",),
     "maps": ("bpf",),
     "ui": ("ui", "graph"),
 }

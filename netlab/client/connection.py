@@ -26,7 +26,9 @@ def parse(data: bytes) -> Any:
 
 def failure(status: Obj) -> NetlabError:
     code, message = status.get("code", 500), status.get("message", "")
-    if own := re.match(rf'admission webhook "{OWN_WEBHOOK}" denied the request: (?:([\w.\[\]]+): )?(.*)', message, re.S):
+    if own := re.match(
+        rf'admission webhook "{OWN_WEBHOOK}" denied the request: (?:([\w.\[\]]+): )?(.*)', message, re.S
+    ):
         return Invalid(_path(own[1] or ""), own[2])
     if _DENIAL.search(message):
         return Denied(message, code, status.get("reason", ""))
@@ -66,7 +68,9 @@ class Connection:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         timeout = aiohttp.ClientTimeout(None if "watch" in query else _ANSWER_SECONDS, sock_connect=2)
         try:
-            async with self._session.request(method, path, json=body, params=query, headers=headers, timeout=timeout) as response:
+            async with self._session.request(
+                method, path, json=body, params=query, headers=headers, timeout=timeout
+            ) as response:
                 if not response.ok:
                     data = await response.read()
                     told = parse(data) if response.content_type == "application/json" else {}

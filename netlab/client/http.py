@@ -120,9 +120,15 @@ class HttpClient:
 
     async def watch(self, kind: Kind, since: int, node: str | None = None) -> Watch:
         local = self._keeper(kind)
-        return await local.watch(kind, since, node) if local else _HttpWatch(self.connection, self._horizon, kind, since, node)
+        return (
+            await local.watch(kind, since, node)
+            if local
+            else _HttpWatch(self.connection, self._horizon, kind, since, node)
+        )
 
-    async def write(self, method: str, kind: Kind, obj: Obj, part: str = "", headers: dict[str, str] | None = None, **query: str) -> Obj:
+    async def write(
+        self, method: str, kind: Kind, obj: Obj, part: str = "", headers: dict[str, str] | None = None, **query: str
+    ) -> Obj:
         where = path(kind, core.namespace(obj), "" if method == "POST" else core.name(obj)) + part
         written = await self.connection.request(method, where, obj | {"apiVersion": _served(kind)}, headers, **query)
         self._horizon.note(kind, written)
@@ -148,13 +154,22 @@ class HttpClient:
         return await (local.update_status(obj) if local else self.write("PUT", kinds.of(obj), obj, "/status"))
 
     async def bind(self, pod: Obj, node: str) -> Obj:
-        binding = {"apiVersion": "v1", "kind": "Binding", "metadata": {"name": core.name(pod)}, "target": {"name": node}}
+        binding = {
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": {"name": core.name(pod)},
+            "target": {"name": node},
+        }
         await self.connection.request("POST", path(kinds.POD, *core.key(pod)) + "/binding", binding)
         return await self.get(kinds.POD, core.key(pod))
 
     async def delete(self, obj: Obj, *, now: bool = False, kind: Kind | None = None) -> Obj:
         kind, uid = kind or kinds.of(obj), obj["metadata"].get("uid")
-        options = {"propagationPolicy": "Background", "preconditions": {"uid": uid}, "gracePeriodSeconds": 0 if now else None}
+        options = {
+            "propagationPolicy": "Background",
+            "preconditions": {"uid": uid},
+            "gracePeriodSeconds": 0 if now else None,
+        }
         answer = await self.connection.request("DELETE", path(kind, *core.key(obj)), options)
         if answer["kind"] == "Status":
             return core.with_metadata(obj, resourceVersion="0")

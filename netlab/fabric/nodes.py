@@ -1,8 +1,8 @@
 """A Node object for each node that has been built, as a cloud provider would register it."""
 
-from collections.abc import Iterable
 import json
 import platform
+from collections.abc import Iterable
 
 from netlab.client.component import Component
 from netlab.objects import core, kinds
@@ -37,7 +37,12 @@ def _describe(node: Node) -> Obj:
         node.name,
         metadata={"labels": labels, "annotations": {_BUILT_FROM: json.dumps(node.spec, sort_keys=True)}},
         spec={"podCIDR": str(node.subnet), "podCIDRs": [str(node.subnet)], "taints": node.spec.get("taints", [])},
-        status={"addresses": addresses, "daemonEndpoints": {"kubeletEndpoint": {"Port": KUBELET_PORT}}, "capacity": room, "allocatable": room},
+        status={
+            "addresses": addresses,
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": KUBELET_PORT}},
+            "capacity": room,
+            "allocatable": room,
+        },
     )
 
 

@@ -35,7 +35,9 @@ async def connect(namespaces: Namespaces, home: Home, plug: Plug) -> None:
     with Netlink(namespaces, ROUTER) as netlink:
         if not rtnl.find_link(netlink, _INDEX):
             place = ["name", "underlay", "index", str(_INDEX), "netns", str(namespaces.folder / ROUTER)]
-            await tools.run(home.namespaces, home.name, ["ip", "link", "add", "link", plug.device, *place, "type", "macvlan"])
+            await tools.run(
+                home.namespaces, home.name, ["ip", "link", "add", "link", plug.device, *place, "type", "macvlan"]
+            )
         netlink.run([rtnl.link(_INDEX), rtnl.address(_INDEX, plug.address, 16)])
         netlink.run([rtnl.route("0.0.0.0/0", _INDEX, via=FIRST)] * (plug.address != FIRST))
 

@@ -38,7 +38,9 @@ class Applier:
         namespaces = set(map(core.name, self._api.find(kinds.NAMESPACE.id)))
         must_settle = False
         for position, obj in numbered:
-            changes_admission = kinds.of(obj) in (*kinds.ADMISSION, kinds.DEFINITION) or kinds.is_constraint(kinds.of(obj))
+            changes_admission = kinds.of(obj) in (*kinds.ADMISSION, kinds.DEFINITION) or kinds.is_constraint(
+                kinds.of(obj)
+            )
             if "ownerReferences" in obj["metadata"] or must_settle:
                 await self._settle()
             try:

@@ -48,7 +48,9 @@ def of(lab: Topology, authority: Authority, folder: Path) -> dict[str, list[str]
             "etcd-servers": ",".join(client for client, _ in urls.values()),
             "advertise-address": lab.control.address,
             "secure-port": API_PORT,
-            **dict.fromkeys(("tls-cert-file", "tls-private-key-file", "kubelet-client-certificate", "kubelet-client-key"), own),
+            **dict.fromkeys(
+                ("tls-cert-file", "tls-private-key-file", "kubelet-client-certificate", "kubelet-client-key"), own
+            ),
             "client-ca-file": authority.certificate,
             "anonymous-auth": "false",
             "authorization-mode": "Node,RBAC",
@@ -59,7 +61,10 @@ def of(lab: Topology, authority: Authority, folder: Path) -> dict[str, list[str]
             "service-account-issuer": ISSUER,
             **dict.fromkeys(("service-account-key-file", "service-account-signing-key-file"), authority.token_key),
             "service-cluster-ip-range": lab.service_network,
-            **{f"default-{state}-toleration-seconds": max(round(300 * scale), 1) for state in ("not-ready", "unreachable")},
+            **{
+                f"default-{state}-toleration-seconds": max(round(300 * scale), 1)
+                for state in ("not-ready", "unreachable")
+            },
             "allow-privileged": "true",
             "feature-gates": _GATES,
             "runtime-config": "admissionregistration.k8s.io/v1beta1=true",
@@ -87,6 +92,10 @@ def of(lab: Topology, authority: Authority, folder: Path) -> dict[str, list[str]
         },
     )
     times = {"lease-duration": 15, "renew-deadline": 10, "retry-period": 2}
-    election = {f"leader-elect-{name}": f"{usual * max(scale, _SHORTEST_LEASE_SCALE):f}s" for name, usual in times.items()}
-    scheduler = _line("kube-scheduler", client("kube-scheduler") | election | {"leader-elect": str(lab.schedulers > 1).lower()})
+    election = {
+        f"leader-elect-{name}": f"{usual * max(scale, _SHORTEST_LEASE_SCALE):f}s" for name, usual in times.items()
+    }
+    scheduler = _line(
+        "kube-scheduler", client("kube-scheduler") | election | {"leader-elect": str(lab.schedulers > 1).lower()}
+    )
     return found | dict.fromkeys(faults.instances("scheduler", lab.schedulers), scheduler)

@@ -18,18 +18,30 @@ def endpoints(objects: Objects) -> Iterator[str]:
     for service in objects.find(kinds.SERVICE.id):
         spec, namespace = service["spec"], core.namespace(service)
         if spec.get("selector") and spec["type"] != "ExternalName":
-            wanted = {pods.address(pod) for pod in ready if core.namespace(pod) == namespace and pods.is_selected(pod, service)}
-            agrees = wanted <= listed[core.key(service)] if spec.get("publishNotReadyAddresses") else wanted == listed[core.key(service)]
+            wanted = {
+                pods.address(pod)
+                for pod in ready
+                if core.namespace(pod) == namespace and pods.is_selected(pod, service)
+            }
+            agrees = (
+                wanted <= listed[core.key(service)]
+                if spec.get("publishNotReadyAddresses")
+                else wanted == listed[core.key(service)]
+            )
         else:
             old_style = objects.find(kinds.ENDPOINTS.id, *core.key(service))
-            agrees = not any(part.get("addresses") for one in old_style for part in one.get("subsets", ())) or bool(listed[core.key(service)])
+            agrees = not any(part.get("addresses") for one in old_style for part in one.get("subsets", ())) or bool(
+                listed[core.key(service)]
+            )
         if not agrees:
             yield f"the endpoints of {core.title(service)}"
 
 
 def _is_stuck(pod: Obj, unreachable: set[str]) -> bool:
     """Whether it will get no further by itself."""
-    unplaced = core.condition(pod, "PodScheduled").get("status") == "False" and "nominatedNodeName" not in core.status(pod)
+    unplaced = core.condition(pod, "PodScheduled").get("status") == "False" and "nominatedNodeName" not in core.status(
+        pod
+    )
     foreign = not pods.node(pod) and pod["spec"]["schedulerName"] != "default-scheduler"
     failing = "containerStatuses" in core.status(pod) and not core.holds(pod, "Ready") and not core.is_terminating(pod)
     return unplaced or foreign or failing or pods.node(pod) in unreachable
@@ -66,7 +78,11 @@ def pending(objects: Objects) -> Iterator[str]:
         by_namespace[core.namespace(pod)].append(pod)
     for workload in (one for one in workloads if not core.controller(one)):
         selector, status = selectors.of_workload(workload), core.status(workload)
-        own = [pod for pod in by_namespace[core.namespace(workload)] if core.controller(pod) and selectors.matches(selector, core.labels(pod))]
+        own = [
+            pod
+            for pod in by_namespace[core.namespace(workload)]
+            if core.controller(pod) and selectors.matches(selector, core.labels(pod))
+        ]
         seen = kinds.of(workload) is kinds.JOB or status.get("observedGeneration") == workload["metadata"]["generation"]
         stuck = core.holds(workload, core.REFUSED) or any(_is_stuck(pod, unreachable) for pod in own)
         if not (seen and (stuck or _is_done(workload, own))):
@@ -74,8 +90,12 @@ def pending(objects: Objects) -> Iterator[str]:
     owners = {core.uid(one) for one in (*workloads, *objects.find(kinds.SERVICE.id))}
     for obj in (*all_pods, *workloads, *objects.find(kinds.ENDPOINT_SLICE.id)):
         owner = core.controller(obj)
-        collected = owner and kinds.ALL.get(owner["kind"]) in (*kinds.WORKLOADS, kinds.SERVICE) and owner["uid"] not in owners
+        collected = (
+            owner and kinds.ALL.get(owner["kind"]) in (*kinds.WORKLOADS, kinds.SERVICE) and owner["uid"] not in owners
+        )
         if collected and not core.is_terminating(obj):
             yield f"the deletion of {core.title(obj)}"
-    yield from (f"the deletion of {core.title(one)}" for one in objects.find(kinds.NAMESPACE.id) if core.is_terminating(one))
+    yield from (
+        f"the deletion of {core.title(one)}" for one in objects.find(kinds.NAMESPACE.id) if core.is_terminating(one)
+    )
     yield from endpoints(objects)

@@ -10,12 +10,23 @@ DEFINED = [
     for kind in kinds.ALL.values()
     if "." in kind.group and (not kind.group.endswith(".k8s.io") or kind.api_version == kinds.GATEWAY_API)
 ]
-_READ = (kinds.POD, kinds.NAMESPACE, kinds.NODE, kinds.SERVICE, kinds.ENDPOINT_SLICE, kinds.RESOLVED_NAME, *kinds.POLICIES)
+_READ = (
+    kinds.POD,
+    kinds.NAMESPACE,
+    kinds.NODE,
+    kinds.SERVICE,
+    kinds.ENDPOINT_SLICE,
+    kinds.RESOLVED_NAME,
+    *kinds.POLICIES,
+)
 
 
 def definition(kind: Kind) -> Obj:
     """With no schema: the webhook checks the fields, as the built-in server does."""
-    version: Obj = {"served": True, "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}}
+    version: Obj = {
+        "served": True,
+        "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}},
+    }
     if kind not in kinds.OF_THE_LAB:
         version["subresources"] = {"status": {}}
     names = {"kind": kind.name, "plural": kind.plural, "shortNames": [kind.short] * bool(kind.short)}
@@ -23,9 +34,14 @@ def definition(kind: Kind) -> Obj:
         "group": kind.group,
         "scope": "Namespaced" if kind.namespaced else "Cluster",
         "names": names | {"categories": ["constraint", "constraints"] * kinds.is_constraint(kind)},
-        "versions": [version | {"name": one.partition("/")[2], "storage": one == kind.api_version} for one in kind.api_versions],
+        "versions": [
+            version | {"name": one.partition("/")[2], "storage": one == kind.api_version} for one in kind.api_versions
+        ],
     }
-    metadata = {"labels": {system.LABEL: "kinds"}, "annotations": {"api-approved.kubernetes.io": "unapproved, by netlab"}}
+    metadata = {
+        "labels": {system.LABEL: "kinds"},
+        "annotations": {"api-approved.kubernetes.io": "unapproved, by netlab"},
+    }
     return kinds.DEFINITION.new(kind.resource, metadata=metadata, spec=spec)
 
 
@@ -47,6 +63,8 @@ def _role(user: str, *rules: Obj) -> list[Obj]:
 def everything() -> list[Obj]:
     return [
         *map(definition, DEFINED),
-        *_role(DATAPATH_USER, _rule("get list watch create delete", kinds.IDENTITY), _rule("update", kinds.POD, "/status")),
+        *_role(
+            DATAPATH_USER, _rule("get list watch create delete", kinds.IDENTITY), _rule("update", kinds.POD, "/status")
+        ),
         *_role(NETWORK_USER, _rule("update", kinds.NODE, "/status")),
     ]

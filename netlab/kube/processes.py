@@ -30,7 +30,9 @@ class Processes:
         (self._group / name).mkdir(exist_ok=True)
         with open(self._folder / f"{name}.log", "ab") as log, self._namespaces.entered(CONTROL):
             # With no variables, since etcd takes its settings from them.
-            child = subprocess.Popen(self._commands[name], stdin=subprocess.DEVNULL, stdout=log, stderr=log, env={}, start_new_session=True)
+            child = subprocess.Popen(
+                self._commands[name], stdin=subprocess.DEVNULL, stdout=log, stderr=log, env={}, start_new_session=True
+            )
         (self._group / name / "cgroup.procs").write_text(str(child.pid))
         self._children[name] = child
 

@@ -18,7 +18,7 @@ _GATEKEEPERS = (kinds.TEMPLATE, kinds.ASSIGN, kinds.ASSIGN_METADATA)
 def shared(obj: Obj) -> Obj:
     """Without what holds for one machine only."""
     status = {field: value for field, value in core.status(obj).items() if field in SHARED_STATUS}
-    return kinds.of(obj).new(core.name(obj), spec=obj.get("spec", {}), **({"status": status} if status else {}))
+    return kinds.of(obj).new(core.name(obj), spec=obj.get("spec", {})) | ({"status": status} if status else {})
 
 
 class Publisher:
@@ -45,7 +45,9 @@ class Publisher:
     async def _definitions(self) -> None:
         for template in self._component.find(kinds.TEMPLATE.id):
             definition = furnishings.definition(kinds.defined_by(template))
-            await self._remote.apply(kinds.DEFINITION, core.with_metadata(definition, ownerReferences=[core.reference(template)]))
+            await self._remote.apply(
+                kinds.DEFINITION, core.with_metadata(definition, ownerReferences=[core.reference(template)])
+            )
 
     async def _webhooks(self) -> None:
         needed = any(self._component.find(kind.id) for kind in _GATEKEEPERS)

@@ -29,7 +29,11 @@ class Replica:
         for kind in kinds.ALL.values():
             if kind not in kinds.OF_THE_LAB:
                 self._follow(kind)
-        component.on_each_defined(lambda kind: (kind.name, kind.group) in _KNOWN or self._follow(kind), kinds.DEFINITION)
+        component.on_each_defined(self._follow_custom, kinds.DEFINITION)
+
+    def _follow_custom(self, kind: Kind) -> None:
+        if (kind.name, kind.group) not in _KNOWN:
+            self._follow(kind)
 
     def _follow(self, kind: Kind) -> None:
         def changed(obj: Obj) -> None:
@@ -44,7 +48,9 @@ class Replica:
 
     async def _copy(self) -> None:
         with self._store.transaction():
-            for name, key in sorted(self._dirty, key=lambda pair: version(self.real(*pair) or {"metadata": {"resourceVersion": 0}})):
+            for name, key in sorted(
+                self._dirty, key=lambda pair: version(self.real(*pair) or {"metadata": {"resourceVersion": 0}})
+            ):
                 if real := self.real(name, key):
                     self._store.put(real)
                 elif old := self._store.objects(self._kinds[name]).get(key):

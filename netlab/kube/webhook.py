@@ -20,7 +20,13 @@ from netlab.objects.review import Requester, Review, User
 
 PORT = 9443
 _CONFIGURATIONS = {
-    word: kinds.Kind(f"{word}WebhookConfiguration", "admissionregistration.k8s.io/v1", f"{word.lower()}webhookconfigurations", "", False)
+    word: kinds.Kind(
+        f"{word}WebhookConfiguration",
+        "admissionregistration.k8s.io/v1",
+        f"{word.lower()}webhookconfigurations",
+        "",
+        False,
+    )
     for word in ("Validating", "Mutating")
 }
 _GROUP = "request.resource.group"
@@ -44,7 +50,10 @@ def configurations(certificate: bytes, gatekeeper_failure_policy: str | None) ->
         rule = {"operations": ["CREATE", "UPDATE"], "apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*"]}
         return {
             "name": name,
-            "clientConfig": {"url": f"https://{LOOPBACK}:{PORT}/{path}", "caBundle": base64.b64encode(certificate).decode()},
+            "clientConfig": {
+                "url": f"https://{LOOPBACK}:{PORT}/{path}",
+                "caBundle": base64.b64encode(certificate).decode(),
+            },
             "rules": [rule],
             "matchConditions": [{"name": "concerned", "expression": condition}],
             "failurePolicy": failure_policy,
@@ -52,7 +61,10 @@ def configurations(certificate: bytes, gatekeeper_failure_policy: str | None) ->
             "admissionReviewVersions": ["v1"],
         }
 
-    hooks = {"Validating": [hook(OWN_WEBHOOK, "check", "Fail", f"{_NOT_OURS} && (({_CUSTOM}) || ({_ODD_POD}))")], "Mutating": []}
+    hooks = {
+        "Validating": [hook(OWN_WEBHOOK, "check", "Fail", f"{_NOT_OURS} && (({_CUSTOM}) || ({_ODD_POD}))")],
+        "Mutating": [],
+    }
     for word, name, path in (("Validating", "validation", "validate"), ("Mutating", "mutation", "mutate")):
         if gatekeeper_failure_policy:
             hooks[word].append(hook(f"{name}.gatekeeper.sh", path, gatekeeper_failure_policy, _NOT_THE_LABS))
@@ -65,7 +77,9 @@ class Webhook:
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         asked = parse(await request.read())["request"]
-        by = Requester(User(asked["userInfo"]["username"], tuple(asked["userInfo"].get("groups", ()))), asked.get("dryRun", False))
+        by = Requester(
+            User(asked["userInfo"]["username"], tuple(asked["userInfo"].get("groups", ()))), asked.get("dryRun", False)
+        )
         obj, known = asked["object"], kinds.ALL.get(asked["object"]["kind"])
         kind = known if known and obj["apiVersion"] in known.api_versions else kinds.of(obj)
         obj, old = (one and kind.adopt(one) for one in (obj, asked.get("oldObject")))

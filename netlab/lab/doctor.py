@@ -1,6 +1,5 @@
 """Checks on what a lab needs of the machine. The kernel's features are tried, in throwaway namespaces."""
 
-from netlab.kube import programs
 import os
 import re
 import shutil
@@ -14,6 +13,7 @@ from typing import NamedTuple
 from netlab.datapath import loader
 from netlab.errors import NetlabError
 from netlab.kernel import bpf, btf, cgroup, libc
+from netlab.kube import programs
 
 _TOOLS = {"nft": "nftables", "ip": "iproute2", "tc": "iproute2", "ping": "iputils-ping", "iperf3": "iperf3"}
 _NAT = "add table t; add chain t c { type nat hook postrouting priority 100; }; add rule t c masquerade"

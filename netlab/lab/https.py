@@ -1,9 +1,9 @@
 """The API's one port, on the machine's loopback. It is opened only once someone has asked for a kubeconfig."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
 import asyncio
 import socket
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -77,7 +77,9 @@ class Port(ABC):
 class Relay(Port):
     """To a real API server inside the lab. TLS passes through."""
 
-    def __init__(self, lab: LabFolder, home: Home, new_socket: Callable[[], socket.socket], to: tuple[str, int]) -> None:
+    def __init__(
+        self, lab: LabFolder, home: Home, new_socket: Callable[[], socket.socket], to: tuple[str, int]
+    ) -> None:
         super().__init__(lab, home)
         self._new_socket, self._to = new_socket, to
 

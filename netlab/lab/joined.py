@@ -49,10 +49,14 @@ class Joined(Remote):
                 raise NetlabError("this cluster has no Topology, so it is not a netlab lab; netlab joins no other")
         except (Unavailable, Forbidden) as error:
             advice = "it needs `up --underlay`, and the two devices must share a link"
-            raise NetlabError(f"the lab of this kubeconfig does not answer on {self._plug.device}; {advice} ({error})") from None
+            raise NetlabError(
+                f"the lab of this kubeconfig does not answer on {self._plug.device}; {advice} ({error})"
+            ) from None
         for name in (f"machine-{number}" for number in itertools.count(2)):
             with suppress(Exists):
-                machine = await self._own.create(kinds.MACHINE.new(name, spec={"nodes": nodes, "address": self._plug.address}))
+                machine = await self._own.create(
+                    kinds.MACHINE.new(name, spec={"nodes": nodes, "address": self._plug.address})
+                )
                 break
         while name not in core.status(lab := (await self._own.list(kinds.TOPOLOGY))[0][0]).get("machines", ()):
             if refusal := core.status(await self._own.get(kinds.MACHINE, ("", name))).get("refusal"):
@@ -72,7 +76,9 @@ class Joined(Remote):
     def _follow_the_lab(self, component: Component) -> None:
         async def copy() -> None:
             store, own = self._api.store, self._api.topology_object() or {}
-            faults = {core.key(one): one for one in component.find(kinds.FAULT.id) if one["spec"]["target"] != ROUTER_TARGET}
+            faults = {
+                core.key(one): one for one in component.find(kinds.FAULT.id) if one["spec"]["target"] != ROUTER_TARGET
+            }
             with store.transaction():
                 for lab in component.find(kinds.TOPOLOGY.id):
                     if own["status"]["here"] not in core.status(lab).get("machines", ()):
@@ -96,7 +102,9 @@ class Joined(Remote):
         spec = {"request": request, "signerName": "kubernetes.io/kube-apiserver-client", "usages": ["client auth"]}
         send = self._own.connection.request
         asked = await send("POST", _SIGNING, {"metadata": {"generateName": "netlab-"}, "spec": spec})
-        await send("PUT", f"{_SIGNING}/{core.name(asked)}/approval", core.with_condition(asked, "Approved", True, "Joined"))
+        await send(
+            "PUT", f"{_SIGNING}/{core.name(asked)}/approval", core.with_condition(asked, "Approved", True, "Joined")
+        )
         while not (signed := core.status(await send("GET", f"{_SIGNING}/{core.name(asked)}")).get("certificate")):
             await asyncio.sleep(PAUSE)
         path.write_bytes(path.read_bytes() + base64.b64decode(signed))

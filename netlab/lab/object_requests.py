@@ -1,10 +1,10 @@
 """The daemon's operations on objects."""
 
-from collections.abc import Awaitable
-from ipaddress import IPv4Address
 import asyncio
 import os
+from collections.abc import Awaitable
 from contextlib import closing
+from ipaddress import IPv4Address
 from typing import Any, TypeVar
 
 from netlab.apiserver import apply as applying
@@ -39,7 +39,9 @@ async def _within(timeout: float, work: Awaitable[T]) -> T:
     try:
         return await asyncio.wait_for(work, timeout or None)
     except TimeoutError:
-        raise NetlabError(f"timed out after {timeout:g} s, with the lab still starting or its API server silent") from None
+        raise NetlabError(
+            f"timed out after {timeout:g} s, with the lab still starting or its API server silent"
+        ) from None
 
 
 async def wait(cluster: Cluster, caller: Caller, timeout: float) -> dict[str, Any]:
@@ -152,7 +154,9 @@ async def delete(
 
 async def scale(cluster: Cluster, caller: Caller, objects: list[Obj], replicas: int, timeout: float) -> dict[str, Any]:
     cluster.require_api(*map(kinds.of, objects))
-    await cluster.plane.put([core.with_spec(cluster.api.get(kinds.of(obj), core.key(obj)), replicas=replicas) for obj in objects])
+    await cluster.plane.put(
+        [core.with_spec(cluster.api.get(kinds.of(obj), core.key(obj)), replicas=replicas) for obj in objects]
+    )
     return await wait(cluster, caller, timeout)
 
 
@@ -179,15 +183,24 @@ async def learn_name(cluster: Cluster, _: Caller, name: str, addresses: list[str
     """
     await cluster.started()
     lab, name = cluster.api.topology(), name.lower().removesuffix(".")
-    outside = {one for one in addresses if IPv4Address(one) not in lab.pod_network and IPv4Address(one) not in lab.service_network}
+    outside = {
+        one
+        for one in addresses
+        if IPv4Address(one) not in lab.pod_network and IPv4Address(one) not in lab.service_network
+    }
     async with cluster.learning:
-        old = next(iter(cluster.api.find(kinds.RESOLVED_NAME.id, "", name)), kinds.RESOLVED_NAME.new(name, spec={"addresses": []}))
+        old = next(
+            iter(cluster.api.find(kinds.RESOLVED_NAME.id, "", name)),
+            kinds.RESOLVED_NAME.new(name, spec={"addresses": []}),
+        )
         if not outside <= set(old["spec"]["addresses"]):
             await cluster.plane.put([core.with_spec(old, addresses=sorted(outside.union(old["spec"]["addresses"])))])
         await cluster.manager.settle(_LEARN_SECONDS, ("datapath", "replica"))
 
 
-async def join(cluster: Cluster, caller: Caller, trusted: str, identity: str, nodes: int, timeout: float) -> dict[str, Any]:
+async def join(
+    cluster: Cluster, caller: Caller, trusted: str, identity: str, nodes: int, timeout: float
+) -> dict[str, Any]:
     from netlab.lab.joined import Joined
 
     assert isinstance(cluster.plane, Joined)

@@ -37,7 +37,9 @@ class _Nodes:
         self._component = component
         self._serials: dict[str, itertools.count[int]] = defaultdict(lambda: itertools.count(2))
         component.informer(kinds.NODE)
-        component.trigger(lambda: nodes.register(component, component.topology(), component.topology().nodes.values()), kinds.TOPOLOGY)
+        component.trigger(
+            lambda: nodes.register(component, component.topology(), component.topology().nodes.values()), kinds.TOPOLOGY
+        )
         queue = component.queue(self._run)
         component.informer(kinds.POD).on_either(lambda pod: queue.add(core.key(pod)))
 
@@ -77,16 +79,22 @@ def _placeable(obj: Obj) -> Obj:
     return core.with_spec(obj, template={**template, "spec": anywhere(template.get("spec", {}))}, **replicas)
 
 
-def model(manifests: Manifests) -> Model:
-    async def build() -> Api:
-        api = Api(Store(Database(":memory:")))
+def cluster(manifests: Manifests, objects: list[Obj]) -> tuple[Api, list[str]]:
+    """With warnings. The objects stand for those of the manifests, in order. Admission mutates, and denies none."""
+
+    async def build() -> tuple[Api, list[str]]:
+        api = Api(Store(Database(":memory:")), enforcing=False)
         try:
-            apply(api, list(map(_placeable, manifests.objects)))
+            applied = apply(api, objects)
         except Rejected as refusal:
             raise NetlabError(manifests.documents[refusal.position].describe(refusal.problem)) from None
         manager = Manager(LocalClient(api))
         manager.start("cluster", _Nodes, Scheduler, *CONTROLLERS)
         await manager.settle(_SECONDS)
-        return api
+        return api, applied.warnings
 
-    return Model(asyncio.run(build()))
+    return asyncio.run(build())
+
+
+def model(manifests: Manifests) -> Model:
+    return Model(cluster(manifests, list(map(_placeable, manifests.objects)))[0])

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Literal, Protocol
 
+from netlab.admission.reconciler import Audit
 from netlab.apiserver import apply as applying
 from netlab.apiserver.api import Api
 from netlab.apiserver.apply import Applied
@@ -60,7 +61,11 @@ class Builtin:
 
     def __init__(self, lab: LabFolder, api: Api, manager: Manager, home: Home) -> None:
         self._api, self._manager, self._https = api, manager, Https(lab, api, home)
-        self.components: dict[str, list[Reconciler]] = {"scheduler": [Scheduler], "controller-manager": CONTROLLERS}
+        self.components: dict[str, list[Reconciler]] = {
+            "scheduler": [Scheduler],
+            "controller-manager": CONTROLLERS,
+            "gatekeeper": [Audit],
+        }
 
     async def start(self) -> None:
         await self._https.sync()

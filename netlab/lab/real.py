@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from netlab.admission.reconciler import Audit
 from netlab.apiserver import apply as applying
 from netlab.apiserver.api import Api
 from netlab.apiserver.apply import Applied
@@ -25,10 +26,10 @@ from netlab.kube.publisher import Publisher
 from netlab.lab.planes import APISERVER, Start
 from netlab.lab.remote import PAUSE, Remote
 from netlab.lab.state import LabFolder
-from netlab.objects import core, faults, kinds, system
+from netlab.objects import faults, kinds, system
 from netlab.objects.core import Obj
 from netlab.objects.review import ADMIN, Requester, User
-from netlab.objects.topology import CONTROL, CONTROL_TARGET
+from netlab.objects.topology import CONTROL
 
 _WITHOUT_THE_API = ("fabric", "supervisor", "entrances")
 
@@ -36,7 +37,7 @@ _WITHOUT_THE_API = ("fabric", "supervisor", "entrances")
 class Real(Remote):
     def __init__(self, lab: LabFolder, api: Api, manager: Manager, home: Home) -> None:
         super().__init__(lab, api, manager, home, CONTROL, (LOOPBACK, API_PORT))
-        self.components = {"add-ons": [LoadBalancers, Gateways, partial(Machines, api=api)]}
+        self.components = {"add-ons": [LoadBalancers, Gateways, partial(Machines, api=api)], "gatekeeper": [Audit]}
 
     async def _credentials(self, user: User) -> Path:
         return self._authority.issue(user.name.encode().hex()[-200:], user)
@@ -73,7 +74,11 @@ class Real(Remote):
 
     def _stopped(self, down: set[str]) -> set[str]:
         """component/etcd stands for every member, and component/scheduler likewise."""
-        return {name for name in self._processes.names if {faults.COMPONENT + name, faults.COMPONENT + name.rstrip("-123")} & down}
+        return {
+            name
+            for name in self._processes.names
+            if {faults.COMPONENT + name, faults.COMPONENT + name.rstrip("-123")} & down
+        }
 
     async def set_outages(self, down: set[str]) -> None:
         await self._processes.stop(self._stopped(down))

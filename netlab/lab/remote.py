@@ -46,10 +46,16 @@ _USERS = {"datapath": furnishings.DATAPATH_USER, "network": furnishings.NETWORK_
 class Remote(ABC):
     hears_outages = True
 
-    def __init__(self, lab: LabFolder, api: Api, manager: Manager, home: Home, netns: str, server: tuple[str, int]) -> None:
+    def __init__(
+        self, lab: LabFolder, api: Api, manager: Manager, home: Home, netns: str, server: tuple[str, int]
+    ) -> None:
         """It reaches the `server` from the namespace `netns`."""
         self._lab, self._api, self._manager, self._home, self._server = lab, api, manager, home, server
-        self._namespaces, self._authority, self._horizon = Namespaces(lab.namespaces), Authority(lab.credentials), Horizon()
+        self._namespaces, self._authority, self._horizon = (
+            Namespaces(lab.namespaces),
+            Authority(lab.credentials),
+            Horizon(),
+        )
         self._new_socket = partial(self._namespaces.socket, netns, socket.SOCK_STREAM)
         self._relay = Relay(lab, home, self._new_socket, server)
         self._trusted = self._authority.certificate
@@ -73,7 +79,9 @@ class Remote(ABC):
             return self._control
         user = User(f"system:node:{role.name}", ("system:nodes",)) if isinstance(role, Node) else User(_USERS[role])
         if user not in self._clients:
-            self._clients[user] = HttpClient(self._connect(await self._credentials(user)), self._horizon, LocalClient(self._api))
+            self._clients[user] = HttpClient(
+                self._connect(await self._credentials(user)), self._horizon, LocalClient(self._api)
+            )
         return self._clients[user]
 
     def kubelet_server(self, node: Node) -> list[Reconciler]:
@@ -108,7 +116,9 @@ class Remote(ABC):
         return [attach]
 
     async def _apply(self, numbered: list[tuple[int, Obj]], result: Applied) -> None:
-        await Applier(self._api, self._admin, self._replica, partial(self._manager.settle, _PATIENCE, ("replica", "publisher"))).apply(numbered, result)
+        await Applier(
+            self._api, self._admin, self._replica, partial(self._manager.settle, _PATIENCE, ("replica", "publisher"))
+        ).apply(numbered, result)
         result.warnings += applying.unenforced(self._api, [obj for _, obj in numbered])
 
     async def put(self, objects: list[Obj]) -> None:
@@ -132,7 +142,9 @@ class Remote(ABC):
         schedulers = all(faults.COMPONENT + one in down for one in faults.instances("scheduler", lab.schedulers))
         return schedulers or any(faults.COMPONENT + name in down for name in ("scheduler", "controller-manager"))
 
-    async def _converge(self, timeout: float, among: tuple[str, ...], left: Callable[[Objects], Iterator[str]]) -> list[str]:
+    async def _converge(
+        self, timeout: float, among: tuple[str, ...], left: Callable[[Objects], Iterator[str]]
+    ) -> list[str]:
         deadline = time.monotonic() + timeout
         changes, since = -1, 0.0
         while True:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
+from netlab.admission.reconciler import audit_warnings
 from netlab.apiserver.api import Api
 from netlab.node.network import POD_ROUTES
 from netlab.objects import core, faults, kinds, pods, system
@@ -25,7 +26,9 @@ def summary(api: Api) -> dict[str, Any]:
         "hosts": len(lab.hosts),
         "pods": len(own),
         "ready": sum(map(pods.is_ready, own)),
-        "services": sum(not system.is_ours(one) and key != ("default", "kubernetes") for key, one in stored(kinds.SERVICE).items()),
+        "services": sum(
+            not system.is_ours(one) and key != ("default", "kubernetes") for key, one in stored(kinds.SERVICE).items()
+        ),
         "policies": sum(len(stored(kind)) for kind in kinds.POLICIES),
         "faults": len(stored(kinds.FAULT)),
     }
@@ -61,7 +64,7 @@ def warnings(api: Api) -> list[str]:
         parts = core.status(obj).get("listeners") or core.status(obj).get("parents", ())
         messages = (one["message"] for part in parts for one in part["conditions"] if one["status"] == "False")
         found += [f"{core.title(obj)}: {message}" for message in dict.fromkeys(messages)]
-    return found + list(filter(None, routes)) + _control_plane(api)
+    return found + list(filter(None, routes)) + _control_plane(api) + audit_warnings(api)
 
 
 def _control_plane(api: Api) -> list[str]:

@@ -1,16 +1,16 @@
 """Bringing a lab up, or back."""
 
-import socket
-from functools import partial
 import json
 import os
 import resource
 import shutil
+import socket
 import subprocess
 import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +64,9 @@ def _lasting(starting: AbstractContextManager[Started]) -> dict[str, Any]:
     return answer
 
 
-def up(lab: LabFolder, manifests: Manifests, timeout: float, progress: Progress, device: str | None = None) -> dict[str, Any]:
+def up(
+    lab: LabFolder, manifests: Manifests, timeout: float, progress: Progress, device: str | None = None
+) -> dict[str, Any]:
     def prepare(resumed: bool) -> None:
         if device and not resumed:
             _plug_in(lab, device, first=True)

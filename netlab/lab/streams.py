@@ -32,7 +32,9 @@ def _target(pod: Obj) -> str:
 async def log(lab: LabFolder, request: web.Request, pod: Obj, container: str = "") -> web.StreamResponse:
     tail, door = request.query.get("tailLines", ""), Door(lab)
     with closing(door.objects):
-        found = logs.find(door, _target(pod), "", request.query.get("container", container), previous=flag(request, "previous"))
+        found = logs.find(
+            door, _target(pod), "", request.query.get("container", container), previous=flag(request, "previous")
+        )
         response = web.StreamResponse(headers={"Content-Type": "text/plain"})
         await response.prepare(request)
         with suppress(ConnectionError):

@@ -41,7 +41,11 @@ class Supervisor:
     def _agents(self, node: Node) -> list[_Part]:
         own: dict[str, Any] = {"node": node, "machine": self._machine}
         name, link, mode = node.name, f"node/{node.name}", self._component.topology().services
-        runs_pods = [partial(Heartbeat, node=node), partial(kubelet.Kubelet, **own), *self._plane.kubelet_server(node)]
+        runs_pods: list[Reconciler] = [
+            partial(Heartbeat, node=node),
+            partial(kubelet.Kubelet, **own),
+            *self._plane.kubelet_server(node),
+        ]
         return [
             _Part(f"network-{name}", "network", [partial(NetworkAgent, **own), partial(ProxyBuilder, **own)], link),
             _Part(f"kubelet-{name}", node, runs_pods, link),

@@ -121,7 +121,9 @@ async def probe_matrix(
     among = [
         pod
         for pod in model.users_pods
-        if pods.node(pod) in model.lab.own_nodes and core.namespace(pod) in (namespaces or [core.namespace(pod)]) and selectors.matches(wanted, core.labels(pod))
+        if pods.node(pod) in model.lab.own_nodes
+        and core.namespace(pod) in (namespaces or [core.namespace(pod)])
+        and selectors.matches(wanted, core.labels(pod))
     ]
     matrix = Matrix(cluster.observer, model, [pods.Port(*port) for port in ports], among)
     for batch in matrix.batches():

@@ -6,7 +6,6 @@ its policy and says so in a condition. Only then do its stand-ins start and does
 A pod that is deleted goes on serving until no Service sends it new clients.
 """
 
-from netlab.node.references import References
 import asyncio
 import shutil
 from functools import partial
@@ -15,6 +14,7 @@ from netlab.client.component import Component
 from netlab.node import podstatus, sites, worker
 from netlab.node.ipam import Ipam, Lease
 from netlab.node.machine import Machine
+from netlab.node.references import References
 from netlab.node.sandbox import Sandboxes
 from netlab.node.static import StaticPods
 from netlab.node.worker import Worker

@@ -1,6 +1,7 @@
 """From paths to checked objects that remember where they came from."""
 
 import os
+import re
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -33,7 +34,9 @@ class Document:
             subject = f"{core.title(self.obj)}: "
         except (AttributeError, KeyError, TypeError):
             subject = ""
-        text = f"{self.file}:{self.line(problem.path)}: {subject}{problem}"
+        # A problem with code starts with its line in that code.
+        within = self.root + problem.path in self.tree.blocks and re.match(r"line (\d+): ", problem.message)
+        text = f"{self.file}:{self.line(problem.path) + (int(within[1]) if within else 0)}: {subject}{problem}"
         lines = text.split("\n") if isinstance(problem, Denied) else [text]  # a line for each violation
         return "\n".join(line if line.isprintable() else repr(line)[1:-1] for line in lines)
 

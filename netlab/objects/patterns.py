@@ -25,3 +25,8 @@ def problem(pattern: str) -> str:
 def matches(pattern: str, text: str) -> bool:
     """The whole text."""
     return _compiled(pattern).fullmatch(text) is not None
+
+
+def occurs(pattern: str, text: str) -> bool:
+    """Anywhere in the text."""
+    return _compiled(pattern).search(text) is not None

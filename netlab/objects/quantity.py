@@ -13,13 +13,17 @@ _SUFFIXES = {
 _QUANTITY = re.compile(r"\+?((?:\d{1,20}\.?\d{0,20}|\.\d{1,20})(?:[eE][-+]?\d{1,2})?)([A-Za-z]{0,2})")
 
 
-@lru_cache(maxsize=1024)
-def millis(value: str | float) -> int:
-    """In thousandths, rounded up, as Kubernetes counts CPU."""
+def exact(value: str | float) -> Fraction:
     found = _QUANTITY.fullmatch(str(value))
     if not found or found[2] not in _SUFFIXES:
         raise ValueError(f"{value!r} is not a quantity such as 500m, 2 or 64Mi")
-    return -int(-Fraction(found[1]) * _SUFFIXES[found[2]] * 1000 // 1)
+    return Fraction(found[1]) * _SUFFIXES[found[2]]
+
+
+@lru_cache(maxsize=1024)
+def millis(value: str | float) -> int:
+    """In thousandths, rounded up, as Kubernetes counts CPU."""
+    return -int(-exact(value) * 1000 // 1)
 
 
 def share(amount: int | str, total: int, *, round_up: bool) -> int:

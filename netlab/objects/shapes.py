@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from netlab.objects import cilium_spec, expectations, faults, gateway_spec, kinds, schema, topology_spec
+from netlab.objects import admission_spec, cilium_spec, expectations, faults, gateway_spec, kinds, schema, topology_spec
 from netlab.objects.core import Obj
 from netlab.objects.findings import Findings
 
@@ -14,14 +14,15 @@ _OWN_SPECS: dict[kinds.Kind, Any] = {
 _SPECS = _OWN_SPECS | gateway_spec.SPECS
 _COMMON = {"apiVersion": str, "kind": str, "metadata": schema.METADATA}
 _DATA = {"data": schema.Map(str), "stringData": schema.Map(str)}
-_STRICT = (*kinds.POLICIES, *_OWN_SPECS, *kinds.ADMISSION)
+_STRICT = (*kinds.POLICIES, *_OWN_SPECS)
 
 
 def conform(kind: kinds.Kind, obj: Obj, findings: Findings, *, strict: bool = False) -> Obj:
     """Without nulls and unknown fields. In a policy or one of netlab's own kinds, an unknown field is an error."""
     if kind in (kinds.CILIUM_POLICY, kinds.CILIUM_CLUSTER_POLICY):
         cilium_spec.refuse_what_is_left_out(obj)
-    conformed: Obj = schema.conform(obj, _schema(kind, obj), findings, strict=strict or kind in _STRICT)
+    strict = strict or kind in _STRICT or admission_spec.covers(kind)
+    conformed: Obj = schema.conform(obj, _schema(kind, obj), findings, strict=strict)
     return conformed
 
 
@@ -30,6 +31,8 @@ def _schema(kind: kinds.Kind, obj: Obj) -> Any:
         return schema.Model(kind.model, kind.name)
     if kind in kinds.POLICIES:
         return cilium_spec.SCHEMA | {"status": object}
+    if admission_spec.covers(kind):
+        return _COMMON | {"spec": admission_spec.schema(kind), "status": object}
     if kind in _SPECS:
         return _COMMON | {"spec": _SPECS[kind], "status": object}
     return dict.fromkeys(obj, object) | _COMMON | (_DATA if kind in (kinds.CONFIG_MAP, kinds.SECRET) else {})

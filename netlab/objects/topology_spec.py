@@ -197,7 +197,11 @@ def allocate(topology: Obj, old: Obj | None, named: list[str]) -> Obj:
         else {"index": next(free), "address": host["address"]}
         for host in spec["hosts"]
     }
-    return {**topology, "status": {**before, "nodes": nodes, "hosts": hosts} | ({"machines": machines} if machines or "machines" in before else {})}
+    return {
+        **topology,
+        "status": {**before, "nodes": nodes, "hosts": hosts}
+        | ({"machines": machines} if machines or "machines" in before else {}),
+    }
 
 
 def without_node(topology: Obj, name: str) -> Obj:

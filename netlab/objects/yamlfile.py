@@ -34,6 +34,7 @@ class Tree:
     value: Any = None
     lines: dict[FieldPath, int] = field(default_factory=dict)
     repeated: list[FieldPath] = field(default_factory=list)  # keys given twice, with different values
+    blocks: set[FieldPath] = field(default_factory=set)  # texts after a |, whose lines are the file's
 
 
 def _plain(text: str) -> Any:
@@ -88,6 +89,8 @@ class _Reader:
         if kind is yaml.ScalarEvent:
             typed = event.implicit[0] or (event.tag or "").endswith((":int", ":bool", ":float", ":null"))
             value = _plain(event.value) if typed else event.value
+            if event.style == "|":
+                self._tree.blocks.add(path)
         elif len(path) >= MAX_DEPTH:
             raise self._fail(event, f"nested more than {MAX_DEPTH} deep")
         elif kind is yaml.MappingStartEvent:

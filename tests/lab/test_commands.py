@@ -53,7 +53,7 @@ def test_exec_passes_a_terminal_through(lab):
         (["get", "pods", "-l", "a=(b"], "not a label selector"),
         (["delete", "pod", "web", "nobody"], "no Pod 'nobody'"),
         (["delete", "ns", "default"], "lasts as long as the lab"),
-        (["delete", "node", "node-a"], "change the Topology"),
+        (["delete", "identity", "256"], "change the pods"),
         (["scale", "pod/web", "--replicas", 2], "has no replicas"),
         (["scale", "shop/deploy/db", "--replicas", 10**9], "must be from 0 to 10000"),
         (["apply", "-f", "/nowhere.yaml"], "no such file"),
@@ -80,6 +80,8 @@ def test_get_prints_as_kubectl_does(lab):
         "RESTARTS",
         "AGE",
         "IP",
+        "NODE",
+        "NOMINATED",
         "NODE",
     ]
     assert [item["kind"] for item in lab.json("get", "pods", "-A", "-l", "app in (web,db)")["items"]] == ["Pod", "Pod"]

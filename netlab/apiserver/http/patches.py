@@ -5,30 +5,10 @@ from typing import Any
 import jsonpatch
 
 from netlab.apiserver.http.call import Failure, bad_request
+from netlab.objects import merging
 from netlab.objects.core import Obj
 
 JSON, MERGE, STRATEGIC = (f"application/{name}-patch+json" for name in ("json", "merge", "strategic-merge"))
-_BY_NAME = (
-    "containers",
-    "initContainers",
-    "env",
-    "volumes",
-    "imagePullSecrets",
-    "secrets",
-    "schedulingGates",
-    "resourceClaims",
-)
-# The lists that a strategic patch merges, with the field that tells their items apart. Others are replaced.
-_MERGE_KEYS = dict.fromkeys(_BY_NAME, "name") | {
-    "conditions": "type",
-    "finalizers": "",
-    "hostAliases": "ip",
-    "ownerReferences": "uid",
-    "topologySpreadConstraints": "topologyKey",
-    "volumeDevices": "devicePath",
-    "volumeMounts": "mountPath",
-}
-_PORT_KEYS = {"containers": "containerPort", "initContainers": "containerPort", "spec": "port"}  # by where they are
 
 
 def apply(content_type: str, obj: Obj, patch: Any, *, custom: bool) -> Any:
@@ -61,7 +41,7 @@ def _strategic(value: Any, patch: Obj, place: str) -> Obj:
         merged = {name: item for name, item in merged.items() if name in patch["$retainKeys"]}
     for written, change in sorted(patch.items(), reverse=True):  # directives last
         directive, _, name = written.partition("/") if written.startswith("$") else ("", "", written)
-        key = _PORT_KEYS.get(place) if name == "ports" else _MERGE_KEYS.get(name)
+        key = merging.key(name, place)
         if directive == "$deleteFromPrimitiveList":
             merged[name] = [item for item in merged.get(name, ()) if item not in change]
         elif directive == "$setElementOrder" and name in merged:
