@@ -110,6 +110,7 @@ class Informer:
 
     async def _list_and_watch(self) -> None:
         objects, self._seen = await self._client.list(self._kind, self._node)
+        self._written = min(self._written, self._seen)  # a kind that has been deleted starts again from 0
         listed = {core.key(obj): obj for obj in objects}
         for key in self._objects.keys() - listed.keys():
             self._change(key, None)

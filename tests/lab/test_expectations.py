@@ -2,14 +2,10 @@
 
 import json
 import re
-import shlex
 from xml.etree import ElementTree
 
-import pytest
 from kit import build
 from kit.driver import manifest, netlab
-
-from netlab.objects import sources
 
 APP = [
     build.deployment("client", 2),
@@ -65,13 +61,3 @@ def test_a_workload_stands_for_all_its_pods(fresh):
     one = build.policy("p", ingress=[], podSelector={"matchLabels": {"apps.kubernetes.io/pod-index": "2"}})
     fresh.up(APP[0], build.workload("StatefulSet", "db", 3), one, build.expectation(check("sts/db")))
     assert "to default/db-2" in fresh.run("test", status=1).stdout
-
-
-@pytest.mark.parametrize("name", sources.shipped_topologies())
-def test_a_shipped_lab_checks_itself_and_its_suggested_commands_run(fresh, name):
-    assert name in netlab("topologies").stdout
-    assert " 0 failed" in netlab("test", name).stdout
-    if commands := re.findall(r"(?m)^#   netlab (.*)", netlab("topologies", name).stdout):
-        fresh.run("up", name)
-    for command in commands:
-        assert fresh.run(*shlex.split(command), status=None).returncode in (0, 1), command

@@ -51,8 +51,9 @@ def machines(machine, kubernetes, tmp_path):
         log = "".join(path.read_text() for path in one.state.glob("*/daemon.log"))
         one("down")
         assert [link["ifname"] for link in json.loads(one.run("ip", "-j", "link").stdout)] == ["lo", "wire"]
-        namespaces.remove(one.name)
         assert "Traceback" not in log, log
+    for one in both:
+        namespaces.remove(one.name)
 
 
 def test_a_machine_joins_is_cut_off_and_comes_back(machines, tmp_path):
