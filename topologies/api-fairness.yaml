@@ -1,5 +1,5 @@
-# A real API server gives the user `noisy` a few seats, and answers the rest with 429 while heartbeats go on.
-# Send many requests at once with `kubectl --as noisy`, as docs/real-control-plane.md does, and look at:
+# A real API server gives the account `noisy` a few seats, and answers the rest with 429 while heartbeats go on.
+# Send many requests at once with its token, as docs/real-control-plane.md does, and look at:
 #   netlab get leases -n kube-node-lease
 apiVersion: netlab.local/v1
 kind: Topology
@@ -47,14 +47,18 @@ spec:
   priorityLevelConfiguration: {name: noisy}
   matchingPrecedence: 500
   rules:
-  - subjects: [{kind: User, user: {name: noisy}}]
+  - subjects: [{kind: ServiceAccount, serviceAccount: {namespace: default, name: noisy}}]
     resourceRules: [{verbs: ["*"], apiGroups: ["*"], resources: ["*"], namespaces: ["*"], clusterScope: true}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata: {name: noisy}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: view}
-subjects: [{kind: User, name: noisy}]
+subjects: [{kind: ServiceAccount, namespace: default, name: noisy}]
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: noisy}
 ---
 apiVersion: netlab.local/v1
 kind: Expectation

@@ -1,8 +1,11 @@
 """A real etcd and kube-apiserver on loopback, to compare with."""
 
+import http.client
 import socket
+import ssl
 import subprocess
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 
 from kit.driver import eventually
 from kit.kubectl import Kubectl
@@ -48,14 +51,25 @@ def api_server(folder):
         "authorization-mode": "RBAC",
         "disable-admission-plugins": "ServiceAccount,TaintNodesByCondition",
     }
-    kubectl = Kubectl(None)
+    kubectl, admin = Kubectl(None), authority.issue("admin", ADMIN)
     kubectl.config = folder / "config"
-    config = authority.kubeconfig("real", f"https://127.0.0.1:{port}", authority.issue("admin", ADMIN))
-    kubectl.config.write_text(yamlfile.write(config))
+    kubectl.config.write_text(yamlfile.write(authority.kubeconfig("real", f"https://127.0.0.1:{port}", admin)))
+    context = ssl.create_default_context(cafile=authority.certificate)
+    context.load_cert_chain(admin)
+    kubectl.connect = partial(http.client.HTTPSConnection, "127.0.0.1", port, context=context)
+
+    def is_ready():
+        with suppress(subprocess.TimeoutExpired):
+            second.wait(0.02)
+            raise AssertionError((folder / "kube-apiserver.log").read_text())
+        with suppress(OSError), closing(kubectl.connect()) as connection:
+            connection.request("GET", "/readyz")
+            return connection.getresponse().status == 200
+        return False
+
     with (
         running(folder, "etcd", *etcd) as first,
         running(folder, "kube-apiserver", *(f"--{name}={value}" for name, value in server.items())) as second,
     ):
-        eventually(lambda: kubectl("get --raw /readyz", status=None) == "ok" or second.poll(), 90)
-        assert second.poll() is None, (folder / "kube-apiserver.log").read_text()
+        eventually(is_ready, 90)
         yield kubectl, [first, second]

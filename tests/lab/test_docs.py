@@ -47,10 +47,16 @@ def shell(machine, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "console")], ids=lambda page: page.name)
-def test_commands_run_as_shown(shell, page):
+def test_commands_run_as_shown(shell, page, request, monkeypatch, tmp_path):
+    if "$ kubectl" in page.read_text():
+        request.getfixturevalue("kubernetes")
+        monkeypatch.setenv("KUBECACHEDIR", str(tmp_path))
     for step in re.split(r"(?m)^\$ ", "".join(blocks(page, "console")))[1:]:
         command, *shown = step.splitlines()
-        done = shell(command.replace("sudo ", ""))
+        exported = re.match(r"export (\w+)=", command)
+        done = shell(command.replace("sudo ", "") + (f"; printf %s ${exported[1]}" if exported else ""))
+        if exported:
+            monkeypatch.setenv(exported[1], done.stdout)
         assert done.returncode == int((re.findall(r"# exits (\d+)", command) or [0])[0]), (command, done)
         for line in shown:
             assert re.search(pattern(line), done.stdout + done.stderr), (command, line, done.stdout)

@@ -133,20 +133,16 @@ def test_a_noisy_client_gets_429_while_heartbeats_go_on(lab, kubectl):
         return lab.get("Lease", "kube-node-lease/node-a")["spec"]["renewTime"]
 
     lab.apply(*(obj for obj in manifests.load(["api-fairness"]).objects if core.name(obj) == "noisy"))
-    before, server = renewed(), lab.json("kubeconfig")["server"]
-    keys = ["--cacert", lab.folder.credentials / "ca.crt", "--cert", lab.folder.credentials / "admin.pem"]
+    before, token = renewed(), kubectl("create token noisy").strip()
     flood = [
-        "curl",
-        "-sZ",
-        *keys,
-        "-HImpersonate-User: noisy",
+        "-skZ",
+        "--oauth2-bearer",
+        token,
         "-o/dev/null",
         "-w%{http_code} ",
-        f"{server}/api/v1/pods?n=[1-200]",
+        "https://kubernetes/api/v1/pods?n=[1-200]",
     ]
-    eventually(
-        lambda: "429" in subprocess.run(flood, capture_output=True, text=True).stdout.split() and renewed() != before
-    )
+    eventually(lambda: {"200", "429"} <= set(lab.exec("client", "curl", *flood).split()) and renewed() != before)
     assert kubectl("get nodes").count(" Ready ") == 3
 
 

@@ -1,0 +1,117 @@
+"""What a packet and a connection cost."""
+
+import json
+import subprocess
+import tempfile
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
+import peers
+from kit import build
+from kit.driver import NETLAB, Driver, manifest
+from measures import HERE, Comparison
+
+PORT, IPERF_PORT = 7000, 7001
+SERVICES = 10_000
+_ONE_CORE = ["taskset", "-c", "0"]  # both ends: waking another core costs more than the path does
+
+
+@contextmanager
+def _program():
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(["cc", "-O2", "-o", f"{folder}/sockets", HERE / "sockets.c"], check=True)
+        yield f"{folder}/sockets"
+
+
+class Path:
+    """From a pod on one node to a pod on another, each given as the words that run a command in it."""
+
+    def __init__(self, stack, client, server, address):
+        self._program, self._client, self.address = stack.enter_context(_program()), client, address
+        for command in ([self._program, "serve", PORT], ["iperf3", "--server", "--forceflush", "--port", IPERF_PORT]):
+            process = stack.enter_context(
+                subprocess.Popen([*server, *_ONE_CORE, *map(str, command)], stdout=subprocess.PIPE)
+            )
+            stack.callback(process.kill)
+            process.stdout.readline()
+
+    def _run(self, *command):
+        return subprocess.run(
+            [*self._client, *_ONE_CORE, *map(str, command)], stdout=subprocess.PIPE, check=True
+        ).stdout
+
+    def throughput(self):
+        report = json.loads(self._run("iperf3", "--client", self.address, "--port", IPERF_PORT, "--time", 1, "--json"))
+        return report["end"]["sum_received"]["bits_per_second"] / 1e9
+
+    def round_trip(self):
+        return float(self._run(self._program, "round-trip", self.address, PORT))
+
+    def connect(self, address=None):
+        return float(self._run(self._program, "connect", address or self.address, PORT))
+
+
+def _in_a_lab(stack, *more, **topology):
+    """With both pods isolated, so that each packet is judged twice."""
+    ports = [{"port": PORT}, {"port": IPERF_PORT}]
+    objects = [
+        build.topology(nodes=2, **topology),
+        build.pod("client", "node-a"),
+        build.pod("server", "node-b"),
+        build.policy(
+            "p", ingress=[{"from": [build.peer("client")], "ports": ports}], egress=[{"to": [build.peer("server")]}]
+        ),
+    ]
+    lab = stack.enter_context(Driver())
+    lab.run("up", "-", "--timeout", "10m", stdin=manifest(*objects, *more))
+    client, server = ([NETLAB, "--lab", lab.name, "exec", pod, "--"] for pod in ("client", "server"))
+    return lab, Path(stack, client, server, lab.address("server"))
+
+
+def _by_hand(stack, backend):
+    network = stack.enter_context(peers.by_hand(backend))
+    return network, Path(stack, network.inside("pod1"), network.inside("pod2"), "10.244.2.2")
+
+
+def path():
+    for backend in ("vxlan", "host-gw"):
+        with ExitStack() as stack:
+            (_, ours), (_, theirs) = _in_a_lab(stack, backend=backend), _by_hand(stack, backend)
+            yield Comparison(f"TCP throughput, {backend}", "Gbit/s", ours.throughput, "by hand", theirs.throughput, 3)
+            yield Comparison(f"TCP round trip, {backend}", "µs", ours.round_trip, "by hand", theirs.round_trip, 5)
+
+
+def policies():
+    others = [
+        build.policy(f"p{n}", "server", ingress=[{"from": [build.peer("client")], "ports": [{"port": 8000 + n}]}])
+        for n in range(999)
+    ]
+    with ExitStack() as stack:
+        (_, many), (_, one) = _in_a_lab(stack, *others), _in_a_lab(stack)
+        yield Comparison("round trip, 1,000 policies on the pod", "µs", many.round_trip, "1 policy", one.round_trip, 5)
+
+
+def _services():
+    """Without selectors, so that the stand-in leaves the port to the benchmark's server."""
+    for name in (f"s{number}" for number in range(SERVICES)):
+        backends = {"addressType": "IPv4", "ports": [{"port": PORT}], "endpoints": [{"addresses": ["10.244.2.2"]}]}
+        yield build.service(name, [{"port": PORT}], selector={})
+        yield build.obj("discovery.k8s.io/v1", "EndpointSlice", name, {"kubernetes.io/service-name": name}, **backends)
+
+
+def services():
+    for mode in ("ebpf", "nftables", "iptables"):
+        with ExitStack() as stack:
+            lab, found = _in_a_lab(stack, services=mode)
+            assert found.address == "10.244.2.2"
+            lab.run("apply", "-f", "-", "--timeout", "10m", stdin=manifest(*_services()))
+            through = partial(found.connect, lab.cluster_ip("s9999"))  # the last in any chain
+            yield Comparison(f"connect, 10,000 Services, `{mode}`", "µs", through, "direct", found.connect, 3)
+
+
+def kube_proxy():
+    for mode in ("nftables", "iptables"):
+        with ExitStack() as stack:
+            network, found = _by_hand(stack, "vxlan")
+            through = partial(found.connect, stack.enter_context(peers.kube_proxy(network, mode, SERVICES, PORT)))
+            yield Comparison(f"the same through real kube-proxy, `{mode}`", "µs", through, "direct", found.connect, 3)

@@ -1,0 +1,82 @@
+/* Times TCP with as little of its own cost as it can.
+ *   sockets serve PORT                echoes, a connection at a time
+ *   sockets round-trip ADDRESS PORT   prints microseconds for a byte there and back
+ *   sockets connect ADDRESS PORT      prints microseconds to connect, reset and close
+ */
+#include <arpa/inet.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#define BATCHES 21
+#define BATCH 500
+
+static void check(int ok, const char *what)
+{
+    if (!ok) {
+        perror(what);
+        exit(1);
+    }
+}
+
+static void serve(struct sockaddr_in *at)
+{
+    int server = socket(AF_INET, SOCK_STREAM, 0);
+    char byte;
+
+    check(!bind(server, (void *)at, sizeof(*at)) && !listen(server, 4096), "listen");
+    puts("listening");
+    fflush(stdout);
+    alarm(3600);
+    for (;;) {
+        int client = accept(server, NULL, NULL);
+        while (read(client, &byte, 1) == 1 && write(client, &byte, 1) == 1)
+            ;
+        close(client);
+    }
+}
+
+static int dial(struct sockaddr_in *to)
+{
+    struct linger reset = {1, 0};
+    int client = socket(AF_INET, SOCK_STREAM, 0);
+
+    setsockopt(client, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
+    check(!connect(client, (void *)to, sizeof(*to)), "connect");
+    return client;
+}
+
+static double now(void)
+{
+    struct timespec time;
+
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1e6 + time.tv_nsec / 1e3;
+}
+
+static int ascending(const void *a, const void *b)
+{
+    return (*(double *)a > *(double *)b) - (*(double *)a < *(double *)b);
+}
+
+int main(int count, char **words)
+{
+    struct sockaddr_in at = {.sin_family = AF_INET, .sin_port = htons(atoi(words[count - 1]))};
+    double took[BATCHES];
+    char byte = 0;
+
+    if (!strcmp(words[1], "serve"))
+        serve(&at);
+    inet_pton(AF_INET, words[2], &at.sin_addr);
+    int kept = strcmp(words[1], "connect") ? dial(&at) : -1;
+    for (int batch = 0; batch < BATCHES; batch++) {
+        double start = now();
+        for (int turn = 0; turn < BATCH; turn++)
+            check(kept < 0 ? !close(dial(&at)) : write(kept, &byte, 1) == 1 && read(kept, &byte, 1) == 1, "exchange");
+        took[batch] = (now() - start) / BATCH;
+    }
+    qsort(took, BATCHES, sizeof(*took), ascending);
+    printf("%f\n", took[BATCHES / 2]);
+}
