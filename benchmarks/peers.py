@@ -82,7 +82,8 @@ class ByHand:
             if backend == "vxlan":
                 self._ip(
                     node,
-                    f"link add flannel.1 up address 02:00:00:00:00:0{own} type vxlan id 1 dstport 8472 dev eth0 remote 192.168.10.{other} nolearning",
+                    f"link add flannel.1 up address 02:00:00:00:00:0{own} "
+                    f"type vxlan id 1 dstport 8472 dev eth0 remote 192.168.10.{other} nolearning",
                     f"neigh add 10.244.{other}.0 lladdr 02:00:00:00:00:0{other} dev flannel.1",
                     f"route add 10.244.{other}.0/24 via 10.244.{other}.0 dev flannel.1 onlink",
                 )

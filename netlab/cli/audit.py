@@ -27,13 +27,7 @@ _MARKS = {
 def audit_command(
     paths: tuple[str, ...], suite: bool, namespace: str | None, ignore_unsupported: bool, output: str | None
 ) -> None:
-    """List the objects that violate admission policies.
-
-    \b
-      netlab audit                      in the running lab
-      netlab audit policies/ app.yaml   in files, with no lab and no root
-      netlab audit --suite library/     run every suite under a folder
-    """
+    """List the objects that violate admission policies: in the running lab, or in files, which needs no root."""
     if suite:
         if not paths or namespace or ignore_unsupported:
             raise click.UsageError("--suite needs a PATH, and takes neither --namespace nor --ignore-unsupported")

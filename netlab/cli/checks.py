@@ -44,11 +44,6 @@ def test_command(
     """Bring a lab up, check its Expectations with real packets, and take it down.
 
     With no PATH, check the Expectations of the lab that is running.
-
-    \b
-    Examples:
-      netlab test demo
-      netlab test manifests/ --junit report.xml --html report.html
     """
     reports = []
     manifests = loading.load(paths, namespace, ignore_unsupported=ignore_unsupported, control_plane=control_plane)

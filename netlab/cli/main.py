@@ -8,6 +8,7 @@ import sys
 import click
 
 import netlab
+from netlab.cli import examples
 from netlab.errors import NetlabError, suggestion
 
 _MODULES = {
@@ -28,6 +29,7 @@ _MODULES = {
     "audit": ("audit",),
     "maps": ("bpf",),
     "ui": ("ui", "graph"),
+    "completion": ("completion",),
 }
 COMMANDS = {command: module for module, commands in _MODULES.items() for command in commands}
 
@@ -42,6 +44,9 @@ class _Commands(click.Group):
         command: click.Command = getattr(
             importlib.import_module(f"netlab.cli.{COMMANDS[cmd_name]}"), f"{cmd_name}_command"
         )
+        command.epilog = examples.epilog(cmd_name)
+        if ctx.resilient_parsing:
+            importlib.import_module("netlab.cli.completion").offer(command)
         return command
 
 

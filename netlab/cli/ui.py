@@ -27,11 +27,6 @@ def ui_command(listen: tuple[str, int]) -> None:
     """Serve a live picture of the lab, until Ctrl-C.
 
     The address that it prints holds a token. Whoever has it can see the lab, send probes and add faults.
-
-    \b
-    Examples:
-      netlab ui
-      netlab ui --listen 0.0.0.0:8470    # in a VM whose port 8470 is forwarded
     """
     from netlab.ui import server
 
@@ -53,11 +48,6 @@ def graph_command(paths: tuple[str, ...], ignore_unsupported: bool, timeout: flo
     """Print the topology as Mermaid, or for Graphviz.
 
     With a PATH, a lab is brought up for it and taken down again.
-
-    \b
-    Examples:
-      netlab graph > lab.mmd
-      netlab graph demo -o dot | dot -Tsvg > demo.svg
     """
     from netlab.ui import diagram
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, ValuesView
 from contextlib import closing
 
 from netlab.client.interface import Client, Watch, version
-from netlab.errors import Expired, Unavailable
+from netlab.errors import Expired, NetlabError
 from netlab.objects import core
 from netlab.objects.core import Key, Obj
 from netlab.objects.kinds import Kind
@@ -102,7 +102,7 @@ class Informer:
                 await self._list_and_watch()
             except Expired:
                 pass
-            except Unavailable:
+            except NetlabError:  # a real server that has just started even forbids what it will soon allow
                 self._watch = None
                 await asyncio.sleep(_RETRY_SECONDS)
             finally:

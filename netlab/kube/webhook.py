@@ -13,7 +13,7 @@ from netlab.client.connection import OWN_WEBHOOK, parse
 from netlab.errors import Denied, Invalid
 from netlab.kube import furnishings, machines
 from netlab.kube.commands import LOOPBACK
-from netlab.objects import defaults, kinds, pods, shapes, support, system, validation
+from netlab.objects import defaults, dumps, kinds, pods, shapes, support, system, validation
 from netlab.objects.core import Obj
 from netlab.objects.findings import Findings
 from netlab.objects.review import Requester, Review, User
@@ -37,10 +37,7 @@ _ODD_POD = (
     f"one, one.image.startsWith('{pods.HOST_IMAGE}')))"
 )
 _NOT_OURS = f"!(request.userInfo.username in ['{furnishings.OWN_USER}', '{furnishings.DATAPATH_USER}'])"
-_NOT_THE_LABS = (
-    f"{_GROUP} != '{kinds.TOPOLOGY.group}' && !(request.resource.resource in ['nodes', 'leases', 'events']) && "
-    f"!('{system.LABEL}' in object.metadata.?labels.orValue({{}}))"
-)
+_NOT_THE_LABS = f"{_GROUP} != '{kinds.TOPOLOGY.group}' && !(request.resource.resource in ['nodes', 'leases', 'events'])"
 
 
 def configurations(certificate: bytes, gatekeeper_failure_policy: str | None) -> list[tuple[kinds.Kind, Obj]]:
@@ -89,6 +86,8 @@ class Webhook:
         try:
             if request.path == "/check":
                 self._check(review, obj)
+            elif system.is_ours(obj) or dumps.is_derived(obj):
+                pass
             elif request.path == "/validate":
                 self._gatekeeper.validate(review)
             elif (mutated := self._gatekeeper.mutate(review)) != obj:

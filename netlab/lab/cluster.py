@@ -38,7 +38,7 @@ class Cluster:
     observer: Observer
 
     def __init__(self, lab: LabFolder, runtime: Runtime, home: Home) -> None:
-        self.lab, self._home = lab, home
+        self.lab, self.home = lab, home
         self.api = Api(Store(Database(lab.database)))
         self.manager = Manager(LocalClient(self.api))
         self.machine = Machine(
@@ -58,7 +58,7 @@ class Cluster:
 
     def choose_plane(self, topology: Obj | None) -> None:
         """Before the lab starts. Most labs import neither of the remote ones."""
-        parts = self.lab, self.api, self.manager, self._home
+        parts = self.lab, self.api, self.manager, self.home
         if (plug := self._plug()) and plug.address != underlay.FIRST:
             from netlab.lab.joined import Joined
 
@@ -82,7 +82,7 @@ class Cluster:
         manager.start("fabric", partial(FabricAgent, namespaces=namespaces, maps=maps, runtime=machine.runtime))
         await manager.settle(_STAGE_SECONDS)
         if plug := self._plug():
-            await underlay.connect(namespaces, self._home, plug)
+            await underlay.connect(namespaces, self.home, plug)
             if plug.address == underlay.FIRST:
                 manager.start("fabric-underlay", partial(underlay.Underlay, namespaces=namespaces))
         await plane.start()

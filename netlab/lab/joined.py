@@ -1,5 +1,6 @@
 """A machine that has joined a lab on another one. It has nodes and agents, and no control plane."""
 
+import ssl
 import asyncio
 import base64
 import itertools
@@ -33,16 +34,18 @@ class Joined(Remote):
     def __init__(self, lab: LabFolder, api: Api, manager: Manager, home: Home) -> None:
         super().__init__(lab, api, manager, home, ROUTER, (FIRST, API_PORT))
         self._plug = Plug(**json.loads(lab.underlay.read_bytes()))
-        self._trusted = lab.credentials / "first.crt"
-
-    def _begin_as_given(self) -> None:
-        self._begin(self._lab.credentials / "given.pem", self._lab.credentials / "given.pem")
+        self._trusted, self._given = lab.credentials / "first.crt", lab.credentials / "given.pem"
+        if self._given.exists():
+            self._begin(self._given, self._given)
 
     async def enrol(self, trusted: str, identity: str, nodes: int) -> None:
         """Returns once the lab's Topology, with this machine in it, is in the store."""
         self._trusted.write_text(trusted)
-        (self._lab.credentials / "given.pem").write_text(identity)
-        self._begin_as_given()
+        self._given.write_text(identity)
+        try:
+            self._begin(self._given, self._given)
+        except ssl.SSLError as error:
+            raise NetlabError(f"the kubeconfig's certificates cannot be read: {error}") from None
         await underlay.connect(self._namespaces, self._home, self._plug)
         try:
             if not (await self._own.list(kinds.TOPOLOGY))[0]:
@@ -70,7 +73,6 @@ class Joined(Remote):
             await self._own.delete(kinds.MACHINE.new(self._api.topology().here))
 
     async def start(self) -> None:
-        self._begin_as_given()
         self._manager.start("replica", self._replica.attach, self._follow_the_lab, client=self._own)
 
     def _follow_the_lab(self, component: Component) -> None:

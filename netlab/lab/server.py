@@ -10,13 +10,13 @@ from typing import Any
 from netlab import wire
 from netlab.errors import Denied, NetlabError
 from netlab.kernel.netns import Home
-from netlab.lab import object_requests, traffic_requests
+from netlab.lab import guest_requests, object_requests, traffic_requests
 from netlab.lab.caller import Caller
 from netlab.lab.cluster import Cluster
 from netlab.lab.state import LabFolder
 from netlab.servers.runtime import Runtime
 
-_OPERATIONS = {**object_requests.OPERATIONS, **traffic_requests.OPERATIONS}
+_OPERATIONS = object_requests.OPERATIONS | traffic_requests.OPERATIONS | guest_requests.OPERATIONS
 _log = logging.getLogger(__name__)
 
 

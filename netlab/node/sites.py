@@ -2,6 +2,7 @@
 
 from netlab.objects import core, pods, system
 from netlab.objects.core import Obj
+from netlab.objects.guests import Guest
 from netlab.servers.site import Role, Site
 
 
@@ -11,7 +12,7 @@ def of(pod: Obj, netns: str, services: list[Obj]) -> Site:
     taken = {pods.Port(port["protocol"], port.get("containerPort")) for one in real for port in one.get("ports", ())}
     ports = (
         set()
-        if len(real) == len(containers)
+        if len(real) == len(containers) or Guest.of(pod)
         else pods.served_ports(pod, services, [one for one in containers if one not in real]) - taken
     )
     is_gateway = any(one.get("image") == system.GATEWAY_IMAGE for one in containers)

@@ -1,0 +1,45 @@
+"""The examples that end each command's --help. A line each, without `netlab`."""
+
+EXAMPLES = {
+    "up": "up demo | up manifests/ policies.yaml | up demo --control-plane kubernetes",
+    "down": "down | down demo",
+    "ls": "ls",
+    "status": "status -o json",
+    "doctor": "doctor",
+    "topologies": "topologies | topologies mtu-blackhole",
+    "apply": "apply -f policy.yaml | apply -n shop -f manifests/",
+    "delete": "delete pod web | delete netpol --all | delete -f policy.yaml",
+    "scale": "scale deploy/api --replicas 5",
+    "wait": "wait --timeout 30s",
+    "get": "get pods -o wide | get svc,netpol -A | get events --watch",
+    "describe": "describe pod web | describe nodes",
+    "snapshot": "snapshot save before.snapshot | snapshot restore before.snapshot",
+    "kubeconfig": "kubeconfig",
+    "join": "join --kubeconfig config --nodes 2 --underlay eth1",
+    "exec": "exec web -- curl http://api | exec node/node-a -- ip route",
+    "logs": "logs deploy/worker --follow",
+    "unready": "unready deploy/api",
+    "ready": "ready deploy/api",
+    "ping": "ping web db | ping web cache --size 1422 --df",
+    "iperf": "iperf web cache | iperf web cache --mtu 1200,1450",
+    "observe": "observe --verdict DROPPED | observe --follow --to-pod db --not --port 53",
+    "trace": "trace web svc/api | trace web cache --size 1500",
+    "mtu": "mtu web cache",
+    "capture": "capture node/node-a --count 10 | capture web --write web.pcap",
+    "fault": "fault add narrow node/node-b --mtu 1400 | fault add idle component/scheduler --down | fault rm narrow",
+    "test": "test demo | test manifests/ --junit report.xml --html report.html",
+    "matrix": "matrix | matrix manifests/ --port 80/TCP --save expected.yaml",
+    "suggest": "suggest -n shop",
+    "explain": "explain demo --from web --to db --port 5432",
+    "lint": "lint manifests/",
+    "diff": "diff before/ after/",
+    "audit": "audit | audit policies/ app.yaml | audit --suite library/",
+    "bpf": "bpf identities | bpf services -o json",
+    "ui": "ui | ui --listen 0.0.0.0:8470",
+    "graph": "graph | graph demo -o dot",
+    "completion": "completion bash",
+}
+
+
+def epilog(command: str) -> str:
+    return "\b\nExamples:\n" + "\n".join(f"  netlab {line}" for line in EXAMPLES[command].split(" | "))

@@ -1,0 +1,26 @@
+"""Pods whose network namespace someone else has made, and has attached with netlab-cni."""
+
+import hashlib
+import re
+from typing import NamedTuple
+
+from netlab.objects import core
+from netlab.objects.core import Obj
+
+ANNOTATION = "netlab.local/guest"
+IMAGE = "netlab/guest"
+DEVICE = r"[A-Za-z][-\w.]{0,14}"
+
+
+class Guest(NamedTuple):
+    netns: str  # the name under which the lab holds it
+    device: str
+
+    @classmethod
+    def of_container(cls, container: str, device: str) -> "Guest":
+        return cls("guest-" + hashlib.sha256(f"{container} {device}".encode()).hexdigest()[:16], device)
+
+    @classmethod
+    def of(cls, pod: Obj) -> "Guest | None":
+        found = re.fullmatch(rf"(guest-[0-9a-f]+)/({DEVICE})", core.annotations(pod).get(ANNOTATION, ""), re.ASCII)
+        return cls(*found.groups()) if found else None

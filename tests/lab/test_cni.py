@@ -1,0 +1,87 @@
+"""netlab-cni, called as a container runtime calls it."""
+
+import json
+import os
+import subprocess
+
+import pytest
+from kit import build
+from kit.driver import NETLAB
+
+from netlab.kernel.netns import Namespaces
+
+
+@pytest.fixture
+def foreign(machine, tmp_path):
+    namespaces = Namespaces(tmp_path)
+    namespaces.ensure("theirs")
+    yield tmp_path / "theirs"
+    namespaces.remove("theirs")
+
+
+def cni(command, netns, config, device="net0"):
+    variables = {"CNI_COMMAND": command, "CNI_CONTAINERID": "abc", "CNI_NETNS": str(netns), "CNI_IFNAME": device}
+    variables["CNI_ARGS"] = "K8S_POD_NAME=guest;IgnoreUnknown=1"
+    text = config if isinstance(config, str) else json.dumps({"cniVersion": "1.0.0", "type": "netlab-cni", **config})
+    done = subprocess.run([f"{NETLAB}-cni"], input=text, capture_output=True, text=True, env=os.environ | variables)
+    answer = json.loads(done.stdout or "{}")
+    assert (done.returncode, done.stderr) == ("code" in answer, "")
+    return answer
+
+
+def inside(netns, *command):
+    return subprocess.run(["nsenter", f"--net={netns}", *command], capture_output=True, text=True).stdout
+
+
+def test_a_foreign_namespace_becomes_a_pod_with_policy_and_stops_being_one(fresh, foreign):
+    def answer(address):
+        return inside(foreign, "curl", "-s", "--max-time", "0.5", f"http://{address}")
+
+    rules = [
+        build.policy("guests", "open", ingress=[{"from": [build.peer("visitor")]}]),
+        build.policy("none", "shut", ingress=[]),
+    ]
+    fresh.up(
+        build.topology(services="nftables"),
+        build.pod("open", "node-a"),
+        build.service("open"),
+        build.pod("shut"),
+        *rules,
+    )
+    config = {"lab": fresh.name, "node": "node-b", "labels": {"app": "visitor"}}
+    result = cni("ADD", foreign, config)
+    address = fresh.address("guest")
+    assert (result["ips"][0]["address"], result["interfaces"][0]["name"]) == (f"{address}/32", "net0")
+    assert json.loads(answer(fresh.cluster_ip("open")))["client"] == address
+    assert not answer(fresh.address("shut"))
+    assert fresh.flows("--verdict", "DROPPED")[0]["flow"]["source"]["pod_name"] == "guest"
+    assert "attached already" in cni("ADD", foreign, config)["msg"]
+
+    assert cni("CHECK", foreign, config | {"prevResult": result}) == {}
+    inside(foreign, "ip", "route", "del", "default")
+    assert "default route" in cni("CHECK", foreign, config | {"prevResult": result})["msg"]
+
+    hold = "import socket; s = socket.create_server(('127.0.0.1', 0)); c = socket.create_connection(s.getsockname()); "
+    command = ["nsenter", f"--net={foreign}", "python3", "-uc", hold + "print(); input(); print(c.send(b'x'))"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as own_business:
+        own_business.stdout.readline()
+        assert [cni("DEL", foreign, config) for _ in range(2)] == [{}, {}]
+        assert "net0" not in inside(foreign, "ip", "link")
+        assert "guest" not in fresh.run("get", "pods").stdout
+        assert "ips" in cni("ADD", foreign, config, "eth0")
+        fresh.run("down")
+        assert own_business.communicate("\n")[0] == "1\n"
+    assert "eth0" not in inside(foreign, "ip", "link")
+    assert cni("DEL", foreign, config) == {}
+
+
+def test_refusals_have_cnis_codes_and_change_nothing(fresh, foreign):
+    config = {"lab": fresh.up().name}
+    assert "1.0.0" in cni("VERSION", foreign, config)["supportedVersions"]
+    bad = [("GC", config), ("ADD", "{"), ("ADD", config | {"cniVersion": "0.1.0"}), ("ADD", config | {"labels": []})]
+    assert [cni(command, foreign, given)["code"] for command, given in bad] == [4, 6, 1, 7]
+    assert "no node 'node-z'" in cni("ADD", foreign, config | {"node": "node-z"})["msg"]
+    assert "not a network namespace" in cni("ADD", __file__, config)["msg"]
+    inside(foreign, "ip", "link", "add", "elsewhere", "up", "type", "bridge")
+    assert "no link to another network" in cni("ADD", foreign, config)["msg"]
+    assert (fresh.pods(), list(fresh.folder.namespaces.glob("guest-*"))) == ([], [])
