@@ -1,10 +1,13 @@
 """JSON, merge and strategic merge patches."""
 
+import copy
 from typing import Any
 
 import jsonpatch
 
+from netlab.apiserver.http import bounds
 from netlab.apiserver.http.call import Failure, bad_request
+from netlab.apiserver.http.tls import MAX_BODY
 from netlab.objects import merging
 from netlab.objects.core import Obj
 
@@ -19,12 +22,26 @@ def apply(content_type: str, obj: Obj, patch: Any, *, custom: bool) -> Any:
         raise Failure(415, "UnsupportedMediaType", message + advice)
     try:
         if content_type == JSON:
-            return jsonpatch.JsonPatch(patch).apply(obj)
+            return _steps(obj, patch)
         return _merge(obj, patch) if content_type == MERGE else _strategic(obj, patch, "")
     except (jsonpatch.JsonPatchException, jsonpatch.JsonPointerException) as error:
         raise Failure(422, "Invalid", f"the patch does not apply: {error}") from None
-    except (AttributeError, KeyError, TypeError) as error:
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise bad_request(f"the patch is malformed, or an item lacks its merge key: {error}") from None
+
+
+def _steps(obj: Obj, patch: Any) -> Any:
+    if not isinstance(patch, list):
+        raise bad_request("a JSON patch is a list of operations")
+    value, copied = copy.deepcopy(obj), 0
+    for step in patch:
+        # Each copy may double the object.
+        if step["op"] == "copy":
+            copied += bounds.size(jsonpatch.JsonPointer(step["from"]).resolve(value))
+            if copied > MAX_BODY:
+                raise bounds.too_large()
+        value = jsonpatch.JsonPatch([step]).apply(value, in_place=True)
+    return value
 
 
 def _merge(value: Any, patch: Any) -> Any:

@@ -10,9 +10,8 @@ from aiohttp import web
 from netlab.apiserver import rbac
 from netlab.apiserver.api import Api
 from netlab.apiserver.credentials import Authority
-from netlab.apiserver.http import discovery, identity, reading, subresources, writing
+from netlab.apiserver.http import bounds, discovery, identity, reading, subresources, writing
 from netlab.apiserver.http.call import Call, Failure, no_such_resource, not_allowed, parse, status
-from netlab.apiserver.http.tls import MAX_BODY
 from netlab.errors import NetlabError
 from netlab.objects.core import Obj
 from netlab.objects.kinds import Kind
@@ -47,7 +46,7 @@ class Rest:
             given = await writing.body(call)
             response = await self._serve(call, given)
         except web.HTTPRequestEntityTooLarge:
-            response = _failed(Failure(413, "RequestEntityTooLarge", f"a request holds at most {MAX_BODY >> 20} MiB"))
+            response = _failed(bounds.too_large())
         except NetlabError as error:
             response = _failed(error, kind, access.name or _name_in(given))
         except Exception as error:

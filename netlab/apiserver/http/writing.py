@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from netlab.apiserver import apply, rbac
-from netlab.apiserver.http import patches, protobuf, reading
+from netlab.apiserver.http import bounds, patches, protobuf, reading
 from netlab.apiserver.http.call import Call, Failure, bad_request, missing_namespace
 from netlab.errors import Conflict, Forbidden, Invalid, dotted
 from netlab.objects import core, defaults, kinds, origin, schema, shapes, support, validation, yamlfile
@@ -21,8 +21,8 @@ async def body(call: Call) -> Any:
         return protobuf.read(data)
     try:
         if request.content_type == "application/yaml":
-            return yamlfile.read(data, "the body")[0].value
-        return {} if "yaml" in request.content_type else json.loads(data or b"{}")
+            return bounds.checked(yamlfile.read(data, "the body")[0].value)
+        return {} if "yaml" in request.content_type else bounds.checked(json.loads(data or b"{}"))
     except (IndexError, RecursionError, ValueError) as error:
         raise bad_request(f"the body cannot be read: {error}") from None
 
@@ -116,7 +116,7 @@ def _within_limits(call: Call, written: Obj) -> Obj:
 
 
 def patched(call: Call, obj: Obj, patch: Any) -> Any:
-    return patches.apply(call.request.content_type, obj, patch, custom=call.kind.custom)
+    return bounds.checked(patches.apply(call.request.content_type, obj, patch, custom=call.kind.custom))
 
 
 def delete_options(call: Call, given: Any) -> Obj:
