@@ -37,5 +37,5 @@ def around(spec: Obj, now: float) -> tuple[float, float]:
             raise CronSimError("it needs five fields")
         last = next(CronSim(fields, datetime.fromtimestamp(now + 1, zone), reverse=True))
         return last.timestamp(), next(CronSim(fields, datetime.fromtimestamp(now, zone))).timestamp()
-    except (CronSimError, StopIteration) as error:
-        raise Invalid(("spec", "schedule"), f"{text!r} is not a schedule such as '*/5 * * * *': {error}") from None
+    except (CronSimError, StopIteration, ValueError) as error:
+        raise Invalid(("spec", "schedule"), f"{text[:60]!r} is not a schedule such as '*/5 * * * *': {error}") from None

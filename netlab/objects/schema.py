@@ -62,7 +62,8 @@ def _classes(module: str) -> dict[str, str]:
 @cache
 def fields(model: Model) -> dict[str, Any]:
     found = {}
-    for name, hint in re.findall(r"(?m)^    (\w+): '([^']+)'", _classes(model.module)[model.name]):
+    body = _classes(model.module).get(model.name, "")  # a type with no fields has no class
+    for name, hint in re.findall(r"(?m)^    (\w+): '([^']+)'", body):
         inner = re.findall(r"[\w.]+", hint)[-1]
         module, _, target = inner.rpartition(".")
         module = module or model.module

@@ -72,7 +72,8 @@ def _term(term: str) -> Requirement:
         return Requirement(found[1], "NotIn" if found[2] == "!=" else "In", frozenset([found[3]]))
     if found := re.fullmatch(r"([\w./:-]+)\s+(in|notin)\s*\(([^)]*)\)", term):
         values = frozenset(value.strip() for value in found[3].split(","))
-        return Requirement(found[1], "In" if found[2] == "in" else "NotIn", values)
+        if all(re.fullmatch(r"[\w.-]*", value) for value in values):
+            return Requirement(found[1], "In" if found[2] == "in" else "NotIn", values)
     if found := re.fullmatch(r"(!?)\s*([\w./:-]+)", term):
         return Requirement(found[2], "DoesNotExist" if found[1] else "Exists")
     raise NetlabError(f"{term!r} is not a label selector such as app=web, tier!=db or 'env in (a,b)'")

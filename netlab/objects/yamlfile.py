@@ -5,6 +5,7 @@ forget lines, and disagree with kubectl about `y`, `1e3`, `12:30` and dates.
 """
 
 import codecs
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -15,7 +16,9 @@ import yaml
 from netlab.errors import FieldPath, NetlabError
 
 MAX_DEPTH = 100
-MAX_ALIASED_VALUES = 1_000_000
+MAX_VALUES = 1_000_000
+MAX_ALIASED_TEXT = 32 << 20
+_DEEPEST_LINE = 16  # deeper fields take their parent's line, since each one's path is kept
 
 _WORDS: dict[str, Any] = {
     spelling: value
@@ -25,6 +28,8 @@ _WORDS: dict[str, Any] = {
 } | {"": None}
 _INTEGER = re.compile(r"[-+]?(0x[0-9a-f]{1,16}|0o?[0-7]{1,22}|0b[01]{1,64}|[1-9][0-9]{0,19}|0)", re.IGNORECASE)
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+
+_ESCAPES = re.compile(rb"(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})|\\\\")
 
 
 @dataclass
@@ -54,15 +59,23 @@ def _line(event: Any) -> int:
     return int(event.start_mark.line) + 1
 
 
+def _for_libyaml(data: bytes) -> bytes:
+    # Files joined with `cat` have byte order marks in the middle, where libyaml takes them for text.
+    data = data.replace(b"\n" + codecs.BOM_UTF8, b"\n")
+    if not data.removeprefix(codecs.BOM_UTF8).lstrip().startswith((b"{", b"[")):
+        return data
+    # JSON may spell an emoji as two escapes, which YAML does not allow.
+    return _ESCAPES.sub(lambda found: json.loads(b'"%b"' % found[1]).encode() if found[1] else found[0], data)
+
+
 class _Reader:
     def __init__(self, data: bytes, source: str) -> None:
-        # Files joined with `cat` have byte order marks in the middle, where libyaml takes them for text.
-        self._parser = yaml.CBaseLoader(data.replace(b"\n" + codecs.BOM_UTF8, b"\n"))
+        self._parser = yaml.CBaseLoader(_for_libyaml(data))
         self._source = source
         self._tree = Tree()
-        self._anchors: dict[str, tuple[Any, int, int]] = {}
-        self._values = 0
-        self._aliased = 0
+        self._anchors: dict[str, tuple[Any, int, int, int]] = {}  # with its values, characters and height
+        self._values = self._text = 0
+        self._aliased_text = 0
         self._deepest = 0
 
     def trees(self) -> Iterator[Tree]:
@@ -79,18 +92,22 @@ class _Reader:
         return NetlabError(f"{self._source}:{_line(event)}: {message}")
 
     def _value(self, event: Any, path: FieldPath) -> Any:
-        self._tree.lines.setdefault(path, _line(event))
+        if len(path) <= _DEEPEST_LINE:
+            self._tree.lines.setdefault(path, _line(event))
         kind = type(event)
         if kind is yaml.AliasEvent:
             return self._alias(event, len(path))
-        before, outer = self._values, self._deepest
+        values, text, outer = self._values, self._text, self._deepest
         self._values += 1
+        if self._values > MAX_VALUES:
+            raise self._fail(event, f"holds more than {MAX_VALUES:,} values")
         self._deepest = len(path)
         if kind is yaml.ScalarEvent:
             typed = event.implicit[0] or (event.tag or "").endswith((":int", ":bool", ":float", ":null"))
             value = _plain(event.value) if typed else event.value
             if event.style == "|":
                 self._tree.blocks.add(path)
+            self._text += len(event.value)
         elif len(path) >= MAX_DEPTH:
             raise self._fail(event, f"nested more than {MAX_DEPTH} deep")
         elif kind is yaml.MappingStartEvent:
@@ -100,19 +117,22 @@ class _Reader:
             while type(item := self._next()) is not yaml.SequenceEndEvent:
                 value.append(self._value(item, (*path, len(value))))
         if event.anchor:
-            self._anchors[event.anchor] = value, self._values - before, self._deepest - len(path)
+            self._anchors[event.anchor] = value, self._values - values, self._text - text, self._deepest - len(path)
         self._deepest = max(outer, self._deepest)
         return value
 
     def _alias(self, event: Any, depth: int) -> Any:
         if event.anchor not in self._anchors:
             raise self._fail(event, f"*{event.anchor} names no anchor; quote it if it is text")
-        value, size, height = self._anchors[event.anchor]
+        value, size, text, height = self._anchors[event.anchor]
         self._values += size
-        self._aliased += size
+        self._text += text
+        self._aliased_text += text
         self._deepest = max(self._deepest, depth + height)
-        if self._aliased > MAX_ALIASED_VALUES:
-            raise self._fail(event, f"aliases expand to more than {MAX_ALIASED_VALUES:,} values")
+        if self._values > MAX_VALUES:
+            raise self._fail(event, f"aliases expand to more than {MAX_VALUES:,} values")
+        if self._aliased_text > MAX_ALIASED_TEXT:
+            raise self._fail(event, f"aliases expand to more than {MAX_ALIASED_TEXT >> 20} MiB of text")
         if self._deepest > MAX_DEPTH:
             raise self._fail(event, f"nested more than {MAX_DEPTH} deep")
         return value
@@ -127,13 +147,15 @@ class _Reader:
             if event.implicit[0] and isinstance(_WORDS.get(key), bool):
                 key = str(_WORDS[key]).lower()
             here = (*path, key)
-            self._tree.lines[here] = _line(event)
+            self._text += len(key)
+            if len(here) <= _DEEPEST_LINE:
+                self._tree.lines[here] = _line(event)
             value = self._value(self._next(), here)
             if key == "<<" and event.implicit[0]:
                 for other in value if isinstance(value, list) else [value]:
                     if not isinstance(other, dict):
                         raise self._fail(event, "<< merges only mappings")
-                    merged = other | merged
+                    merged |= {name: item for name, item in other.items() if name not in merged}
                 continue
             if key in own and own[key] != value:
                 self._tree.repeated.append(here)
@@ -147,6 +169,8 @@ def read(data: bytes, source: str) -> list[Tree]:
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = f"{error.problem} {error.context or ''}".strip()
+        if "nesting depth" in problem:  # libyaml looks ahead, and may get there first
+            problem = f"nested more than {MAX_DEPTH} deep"
         if "cannot start any token" in problem:
             problem += " (YAML is indented with spaces, not tabs; text that starts with @ or % needs quotes)"
         raise NetlabError(f"{source}{line}: not valid YAML: {problem}") from None
