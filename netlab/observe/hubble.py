@@ -29,7 +29,7 @@ def labels(who: Who, directory: Directory) -> list[str]:
         return [f"k8s:{key}={value}" for key, value in (directory.labels(who.identity) or core.labels(who.pod)).items()]
     reserved = (
         Reserved.WORLD
-        if who.identity in CIDR_NUMBERS
+        if int(who.identity) in CIDR_NUMBERS  # a range looks for an enum's member one by one
         else Reserved(who.identity)
         if who.identity in list(Reserved)
         else Reserved.ANY

@@ -23,7 +23,12 @@ class Inspector(AbstractContextManager["Inspector"]):
         self._open.close()
 
     def _connect(self, netns: str) -> Netlink | None:
-        return self._open.enter_context(Netlink(self._namespaces, netns)) if self._namespaces.exists(netns) else None
+        try:
+            return self._open.enter_context(Netlink(self._namespaces, netns))
+        except OSError:
+            if self._namespaces.exists(netns):  # asked afterwards, since another thread removes pods
+                raise
+            return None
 
     def _link(self, netns: str, index: int) -> rtnl.Link | None:
         netlink = self._netlink(netns)
@@ -35,9 +40,8 @@ class Inspector(AbstractContextManager["Inspector"]):
 
     def index(self, netns: str, device: str) -> int:
         """0 if there is no such device."""
-        if self._namespaces.exists(netns):
-            with self._namespaces.entered(netns), suppress(OSError):
-                return socket.if_nametoindex(device)
+        with suppress(OSError), self._namespaces.entered(netns):
+            return socket.if_nametoindex(device)
         return 0
 
     def forwards(self, netns: str, device: str) -> bool:
