@@ -14,6 +14,10 @@ K = TypeVar("K", bound=tuple[Any, ...])
 V = TypeVar("V", bound=tuple[Any, ...])
 
 
+class Full(NetlabError):
+    """A map has no room for another entry."""
+
+
 class Table(Generic[K, V]):
     def __init__(self, pin: Path, key: type[K], value: type[V]) -> None:
         self.name = pin.name
@@ -33,7 +37,8 @@ class Table(Generic[K, V]):
             self.map.put(self._key.pack(*key), self._value.pack(*value))
         except OSError as error:
             if error.errno in (errno.E2BIG, errno.ENOSPC):
-                raise NetlabError(f"BPF map {self.name} is full at {self.map.capacity:,} entries") from None
+                advice = "what does not fit is not in force until something is deleted"
+                raise Full(f"BPF map {self.name} is full at {self.map.capacity:,} entries; {advice}") from None
             raise
 
     def delete(self, key: K) -> None:

@@ -35,6 +35,8 @@ class PolicyMaps:
         """If this fails, say on a full map, every identity keeps the policy that it had."""
         if self._installed == (policies, universe):
             return
+        for index in [index for index in self._subjects.held if index.number not in universe.pods]:
+            self._subjects.delete(index)
         wanted = compiler.rule_sets(policies, universe)
         fresh = [rule_set for rule_set in dict.fromkeys(wanted.values()) if rule_set not in self._sets]
         try:
@@ -50,8 +52,6 @@ class PolicyMaps:
             sets = (wanted.get((number, direction)) for direction in Direction)
             subject = layout.Subject(*(0 if one is None else self._sets[one].number for one in sets))
             self._subjects.put(layout.Index(number), subject)
-        for index in [index for index in self._subjects.held if index.number not in universe.pods]:
-            self._subjects.delete(index)
         for rule_set in self._sets.keys() - set(wanted.values()):
             self._retired += self._sets.pop(rule_set).entries
         self._installed = policies, universe
@@ -68,12 +68,13 @@ class PolicyMaps:
             )
             for match, rules in compiler.entries(rule_set, universe).items()
         }
+        for key in written.entries.keys() - wanted.keys():
+            self._policy.delete(key)
+            del written.entries[key]
         for key, entry in wanted.items():
             if written.entries.get(key) != entry:
                 self._policy.put(key, entry)
                 written.entries[key] = entry
-        for key in written.entries.keys() - wanted.keys():
-            self._policy.delete(key)
         written.entries, written.universe = wanted, universe
 
     def _requests(self, rules: list[Rule]) -> bytes:

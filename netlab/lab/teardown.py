@@ -55,6 +55,7 @@ def remove(lab: LabFolder) -> None:
             release(lab)
         finally:
             if not lab.kernel.exists():
+                lab.database.unlink(missing_ok=True)  # before its journal, without which it would be an older state
                 shutil.rmtree(lab.kubeconfig.parent, ignore_errors=True)
                 # The record goes last: while anything is left, the lab can still be found.
                 for path in set(lab.path.iterdir()) - {lab.record}:

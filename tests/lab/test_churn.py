@@ -1,0 +1,149 @@
+"""Packets flow throughout, while pods and policies change and the daemon dies."""
+
+import random
+import select
+import socket
+import threading
+from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+
+from kit import build, remains
+from kit.build import peer
+from kit.driver import SLOWDOWN, manifest
+
+from netlab.kernel.netns import Namespaces
+from netlab.lab import startup
+from netlab.objects import manifests, pods, topology
+
+PORT = 4000
+
+
+def test_an_iperf_through_a_cluster_ip_goes_on_while_the_daemon_dies_and_returns(fresh):
+    fresh.up(
+        build.pod("a", "node-a"),
+        build.pod("b", "node-b"),
+        build.pod("c"),
+        build.service("b", [{"port": 5201}]),
+        build.policy("p", "b", ingress=[{"from": [peer("a")]}]),
+    )
+    address = fresh.cluster_ip("b")
+    # The stand-in has the Service's port, so iperf's own server has the next, behind a Service without a selector.
+    backend = {"addresses": [{"ip": fresh.address("b")}], "ports": [{"port": 5202}]}
+    fresh.apply(
+        build.obj("v1", "Service", "iperf", spec={"ports": [{"port": 5202}]}),
+        build.obj("v1", "Endpoints", "iperf", subsets=[backend]),
+    )
+    options = "--port", 5202, "--forceflush", "--interval", 0.1
+    with fresh.background("exec", "b", "--", "iperf3", "--server", "--one-off", *options) as server:
+        next(line for line in server.stdout if "listening" in line)
+        command = "iperf3", "--client", fresh.cluster_ip("iperf"), "--time", 60 * int(SLOWDOWN), "--bitrate", "20M"
+        with fresh.background("exec", "a", "--", *command, *options) as client:
+
+            def received():
+                """What the server's socket has taken so far."""
+                report = fresh.exec("b", "ss", "-Htin", "sport", "5202").split()
+                return sum(int(word.partition(":")[2]) for word in report if word.startswith("bytes_received:"))
+
+            def goes_on():
+                start = received()
+                return any("Mbits" in line and received() > start + 500_000 for line in server.stdout)
+
+            assert goes_on()
+            remains.kill_daemon(fresh)
+            assert goes_on()
+            assert fresh.curl("a", f"{address}:5201")["pod"] == "b"
+            fresh.exec("c", "curl", "-s", "--max-time", 0.3, f"{address}:5201", status=28)
+            fresh.run("up")
+            assert goes_on()
+            assert client.poll() is None
+
+
+class Traffic:
+    """Each pod sends its role to the hub, and the hub to every address of their node."""
+
+    def __init__(self, lab, opened):
+        self._lab, self._opened = lab, opened
+        self._namespaces = Namespaces(lab.folder.namespaces)
+        self._roles = {}
+        self._hub, self._steady = self.join("hub", "hub"), self.join("steady", "steady")
+        self._hub_address = lab.address("hub")
+        self._subnet = [f"10.244.0.{16 + host}" for host in range(2, 15)]
+        self.heard, self.rounds, self.over = Counter(), 0, threading.Event()
+
+    def join(self, name, role):
+        inside = topology.pod_namespace(pods.endpoint(self._lab.get("Pod", name)))
+        own = self._opened.enter_context(self._namespaces.socket(inside, socket.SOCK_DGRAM))
+        own.bind(("", PORT + (role == "hub")))
+        self._roles = self._roles | {own: role}
+        return own
+
+    def run(self):
+        """Fails if a datagram of the steady pod's is lost."""
+        self._hub.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 20)
+        while self.rounds < 200_000 and not self.over.wait(0.001):
+            roles, expected = self._roles, self.heard["steady", "hub"] + 1
+            for own, role in roles.items():
+                goals = [(one, PORT) for one in self._subnet] if role == "hub" else [(self._hub_address, PORT + 1)]
+                for goal in goals:
+                    with suppress(OSError):  # its pod is gone
+                        own.sendto(role.encode(), goal)
+            self.rounds += 1
+            while ready := select.select(roles, [], [], 5 * SLOWDOWN * (self.heard["steady", "hub"] < expected))[0]:
+                for own in ready:
+                    with suppress(OSError):
+                        self.heard[own.recv(99).decode(), roles[own]] += 1
+            assert self.heard["steady", "hub"] == expected
+
+
+def hub_policy(chance, version):
+    friends = chance.choice(
+        [
+            {"podSelector": build.match(side="in")},
+            {"podSelector": {"matchExpressions": [{"key": "side", "operator": "NotIn", "values": ["out"]}]}},
+        ]
+    )
+    peers = [friends, {"ipBlock": {"cidr": f"203.0.113.{version}/32"}}]
+    ports = [{"protocol": "UDP", "port": PORT - version, "endPort": PORT + 1}]
+    return build.policy("p", "hub", ingress=[{"from": peers, "ports": ports}], egress=[{"to": peers, "ports": ports}])
+
+
+def test_under_churn_with_reused_addresses_denied_flows_never_pass_and_allowed_ones_never_fail(fresh):
+    chance, living, holders = random.Random(8), [], defaultdict(set)
+    fresh.up(
+        build.topology(podCIDR="10.244.0.0/24"),
+        build.pod("hub", "node-b"),
+        build.pod("steady", "node-a", {"side": "in"}),
+        hub_policy(chance, 0),
+    )
+
+    def objects(*given):
+        return manifests.parse([("churn.yaml", manifest(*given).encode())]).objects
+
+    with ExitStack() as opened, ThreadPoolExecutor(1) as background:
+        traffic = Traffic(fresh, opened)
+        flowing = background.submit(traffic.run)
+        try:
+            for version in range(1, 25):
+                new = {f"p{version}-{n}": chance.choice(["in", "out"]) for n in range(2)}
+                changed = [
+                    *(build.pod(name, "node-a", {"side": side, "v": str(version % 3)}) for name, side in new.items()),
+                    build.pod("steady", "node-a", {"side": "in", "v": str(version)}),
+                    hub_policy(chance, version),
+                ]
+                fresh.folder.call("apply", objects=objects(*changed), timeout=60)
+                for name, side in new.items():
+                    traffic.join(name, side)
+                    holders[fresh.address(name)].add(side)
+                living += new
+                leaving, living = living[:-6], living[-6:]
+                fresh.folder.call("delete", objects=objects(*map(build.pod, leaving)), timeout=60)
+                if version == 12:
+                    remains.kill_daemon(fresh)
+                    startup.up(fresh.folder, manifests.Manifests(), 60)
+        finally:
+            traffic.over.set()
+        flowing.result()
+    assert sum(sides == {"in", "out"} for sides in holders.values()) > 5
+    assert set(traffic.heard) == {("steady", "hub"), ("in", "hub"), ("hub", "steady"), ("hub", "in")}
+    assert traffic.heard["hub", "steady"] >= traffic.rounds - 1 > 100

@@ -1,0 +1,157 @@
+"""A full disk, a full map, and a machine with Linux's default limits."""
+
+import os
+import resource
+import socket
+from pathlib import Path
+
+import pytest
+from kit import build, offline, remains
+from kit.driver import SLOWDOWN, Driver, manifest
+
+from netlab.datapath import loader
+from netlab.kernel import libc
+from netlab.kernel.netns import Namespaces
+from netlab.lab import startup, teardown
+from netlab.objects import core, pods, topology
+
+APP = [build.pod("a", "node-a"), build.pod("b", "node-b"), build.pod("c"), build.policy("p", "c", ingress=[])]
+
+
+@pytest.fixture
+def disk(machine, tmp_path, monkeypatch):
+    """A function that leaves so many bytes free in the state folder."""
+    libc.mount("small", tmp_path, "tmpfs", options="size=8m")
+    monkeypatch.setenv("NETLAB_STATE_DIR", str(tmp_path))
+
+    def leave(free):
+        with open(tmp_path / "ballast", "wb") as ballast:
+            space = os.statvfs(tmp_path)
+            if (size := space.f_bavail * space.f_frsize - free) > 0:
+                os.posix_fallocate(ballast.fileno(), 0, size)
+
+    yield leave
+    libc.unmount(tmp_path)
+
+
+def is_as_it_began(lab):
+    return lab.allows("a", "b", 80, http={}) and not lab.allows("a", "c", 80)
+
+
+@pytest.mark.parametrize("free", [0, 8 << 10, 200 << 10])
+def test_up_on_a_full_disk_says_so_and_leaves_nothing(disk, free):
+    disk(free)
+    with Driver() as lab:
+        said = lab.run("up", "-", stdin=manifest(*APP), status=2).stderr
+        assert "No space left" in said or "disk is full" in said
+        assert remains.traces(lab) == []
+
+
+def test_a_lab_whose_disk_fills_refuses_writes_goes_on_and_can_be_taken_down(disk):
+    with Driver() as lab:
+        lab.up(*APP)
+        disk(0)
+        assert "disk is full" in lab.apply(build.pod("d"), build.policy("p", "c", ingress=[{}]), status=2).stderr
+        assert list(map(core.name, lab.pods())) == ["a", "b", "c"]
+        assert is_as_it_began(lab)
+        assert lab.curl("a", lab.address("b"))["pod"] == "b"
+        disk(8 << 20)
+        lab.apply(build.pod("d"))
+        disk(0)
+        remains.kill_daemon(lab)
+        said = lab.run("up", status=None).stderr
+        assert not said or "No space left" in said or "disk is full" in said
+        disk(8 << 20)
+        remains.kill_daemon(lab)
+        lab.run("up")
+        assert is_as_it_began(lab)
+        assert lab.allows("a", "d", 80, http={})
+        disk(0)
+        assert "Traceback" not in lab.folder.log.read_text()
+        lab.run("down")
+        assert remains.traces(lab) == []
+
+
+def up_with_a_small_map(lab, monkeypatch, name, entries):
+    """`up` keeps the maps that it finds loaded."""
+    code = loader.compiled()
+    code["maps"][name]["entries"] = entries
+    monkeypatch.setattr(loader, "compiled", lambda: code)
+    with teardown.locked(lab.folder):
+        startup._prepare(lab.folder)
+        loader.load(lab.folder.pins, Path(lab.folder.read_record()["cgroup"]))
+    return lab.up(*APP)
+
+
+@pytest.mark.parametrize(("name", "entries"), [("endpoints", 8), ("subjects", 8), ("ipcache", 18)])
+def test_a_pod_that_a_map_has_no_room_for_stays_sealed_until_there_is(fresh, monkeypatch, name, entries):
+    lab, many = up_with_a_small_map(fresh, monkeypatch, name, entries), [build.pod(f"p{n}") for n in range(9)]
+    assert f"BPF map {name} is full at {entries} entries" in lab.apply(*many, status=2).stderr
+    sealed = next(core.name(pod) for pod in lab.pods() if not pods.is_ready(pod))
+    assert not lab.allows("a", sealed, 80)
+    assert not lab.allows(sealed, "a", 80)
+    assert is_as_it_began(lab)
+    lab.delete(*(pod for pod in many if core.name(pod) != sealed))
+    assert lab.allows("a", sealed, 80, http={})
+
+
+def test_pods_that_a_policy_has_no_room_for_can_be_deleted_again(fresh, monkeypatch):
+    lab = up_with_a_small_map(fresh, monkeypatch, "policy", 16)
+    many = [build.pod(f"p{n}", labels={"side": "in", "n": str(n)}) for n in range(20)]
+    lab.apply(build.policy("p", "c", ingress=[{"from": [{"podSelector": build.match(side="in")}]}]))
+    assert "BPF map policy is full" in lab.apply(*many, status=2).stderr
+    assert is_as_it_began(lab)
+    lab.delete(*many[1:])
+    assert lab.allows("p0", "c", 80, http={})
+
+
+def test_a_policy_that_does_not_fit_leaves_the_one_before_in_force(fresh, monkeypatch):
+    lab = up_with_a_small_map(fresh, monkeypatch, "policy", 16)
+    wide = build.policy("wide", "c", ingress=[{"ports": [{"port": port} for port in range(80, 160, 2)]}])
+    assert "BPF map policy is full" in lab.apply(wide, build.pod("later", labels={"app": "c"}), status=2).stderr
+    assert "BPF map policy is full" in lab.run("status").stderr
+    assert is_as_it_began(lab)
+    assert not lab.allows("a", "later", 81)
+    lab.delete(wide)
+    assert pods.is_ready(lab.get("Pod", "later"))
+    assert is_as_it_began(lab)
+
+
+@pytest.mark.parametrize("name", ["services", "backends"])
+def test_a_service_that_does_not_fit_is_reported_and_the_others_go_on(fresh, monkeypatch, name):
+    lab = up_with_a_small_map(fresh, monkeypatch, name, 16)
+    wide = build.service("wide", [{"name": f"p{port}", "port": port} for port in range(80, 120)], "b")
+    lab.apply(build.service("b"))
+    assert f"BPF map {name} is full" in lab.apply(wide, status=2).stderr
+    assert lab.allows("a", "svc/b", 80, http={})
+    with offline.programs(lab) as kernel:
+        lab.delete(wide)
+        assert len(kernel.maps.backends.read()) == sum(one.size for one in kernel.maps.services.read().values())
+    lab.apply(build.service("a"))
+    assert lab.allows("b", "svc/a", 80, http={})
+
+
+def test_a_large_lab_needs_no_more_open_files_or_neighbours_than_linux_gives(fresh):
+    def ordinary_limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (1024, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+
+    # 1,200 listening sockets, and 1,122 pairs of nodes: both more than the 1,024 of Linux's defaults.
+    app = manifest(build.topology(nodes=34), build.workload("DaemonSet", "web", ports=range(80, 116)))
+    fresh.run("up", "-", stdin=app, preexec_fn=ordinary_limit)
+    namespaces, every = Namespaces(fresh.folder.namespaces), fresh.pods()
+    assert len(every) == 34
+    for pod in every:
+        for other in every:
+            with namespaces.socket(topology.pod_namespace(pods.endpoint(pod)), socket.SOCK_STREAM) as client:
+                client.settimeout(5 * SLOWDOWN)
+                client.connect((pods.address(other), 115))
+    assert fresh.curl("ds/web", f"{pods.address(every[-1])}:115")["pod"] == core.name(every[-1])
+    flags = []
+    for name in namespaces.names():
+        with namespaces.entered(name), open("/proc/thread-self/net/arp") as table:
+            flags += [line.split()[2] for line in table.readlines()[1:]]
+    # Only entries that are not permanent count against gc_thresh3.
+    assert len(flags) > 2 * 34 * 33
+    assert set(flags) == {"0x6"}
+    fresh.run("down", preexec_fn=ordinary_limit)
+    assert remains.traces(fresh) == []
