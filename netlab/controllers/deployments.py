@@ -79,7 +79,9 @@ class Deployments(Owner):
     async def reconcile(self, owner: Obj, children: list[Obj]) -> Obj:
         spec, children = owner["spec"], sorted(living(children), key=_revision)
         digest = template_hash(spec["template"])
-        new = next((child for child in children if template_hash(child["spec"]["template"]) == digest), None)
+        alike = [child for child in children if template_hash(child["spec"]["template"]) == digest]
+        # Not by revision, which two with one template would take from each other for ever.
+        new = min(alike, key=lambda child: (child["metadata"]["creationTimestamp"], core.name(child)), default=None)
         old = [child for child in children if child is not new]
         if spec.get("paused"):
             for child in [child for child in children if _size(child)][-1:] or children[-1:]:

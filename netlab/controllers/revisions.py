@@ -1,5 +1,7 @@
 """ControllerRevisions: the earlier templates of a StatefulSet or a DaemonSet, for `kubectl rollout undo`."""
 
+from contextlib import suppress
+
 from netlab.client.component import Component
 from netlab.controllers.workload import template_hash
 from netlab.objects import core, kinds
@@ -15,16 +17,19 @@ class History:
 
     def template(self, owner: Obj, revision: str) -> Obj:
         """The current one, if that revision is not kept."""
-        found = (one["data"] for one in self._owned[core.uid(owner)] if core.name(one) == revision)
-        template: Obj = next(found, owner)["spec"]["template"]
+        template: Obj = owner["spec"]["template"]
+        for one in self._owned[core.uid(owner)]:
+            with suppress(AttributeError, KeyError, TypeError):  # anyone may edit its data, and nobody checks it
+                if name(owner, template_hash(one["data"]["spec"]["template"])) == revision:
+                    template = one["data"]["spec"]["template"]
         return template
 
     async def record(self, owner: Obj) -> str:
         """Returns the hash of its template."""
         template = owner["spec"]["template"]
-        digest, known = template_hash(template), sorted(self._owned[core.uid(owner)], key=lambda one: one["revision"])
+        digest, known = template_hash(template), sorted(self._owned[core.uid(owner)], key=_number)
         current = next((one for one in known if core.name(one) == name(owner, digest)), None)
-        following = known[-1]["revision"] + 1 if known else 1
+        following = _number(known[-1]) + 1 if known else 1
         if not current:
             metadata = {"labels": core.labels(template) | {LABEL: digest}, "ownerReferences": [core.reference(owner)]}
             data = {"spec": {"template": template | {"$patch": "replace"}}}
@@ -41,6 +46,10 @@ class History:
         for one in spare[: max(0, len(spare) - owner["spec"]["revisionHistoryLimit"])]:
             await self._component.delete(one)
         return digest
+
+
+def _number(revision: Obj) -> int:
+    return int(revision.get("revision", 0))
 
 
 def name(owner: Obj, digest: str) -> str:

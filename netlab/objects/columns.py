@@ -14,7 +14,10 @@ _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 def since(timestamp: str | None) -> str:
     if not timestamp:
         return ""
-    seconds = max(0, int(core.seconds_since(timestamp)))
+    try:
+        seconds = max(0, int(core.seconds_since(timestamp)))
+    except (OverflowError, ValueError):  # an Event's is whatever its writer says
+        return "<invalid>"
     large, *small = list(next((units for bound, units in _SPANS if seconds < bound), "d"))
     whole, rest = divmod(seconds, _UNITS[large])
     return f"{whole}{large}" + "".join(f"{rest // _UNITS[unit]}{unit}" for unit in small if rest >= _UNITS[unit])

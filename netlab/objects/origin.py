@@ -32,7 +32,8 @@ def forget(obj: Obj) -> Obj:
 
 def locator(obj: Obj) -> Callable[[FieldPath], str]:
     """From the path of a rule, or of nothing, to FILE:LINE; empty if the policy came from no file."""
-    with suppress(KeyError, ValueError):
+    with suppress(KeyError, RecursionError, TypeError, ValueError):  # anyone may edit it
         known = json.loads(core.annotations(obj)[_ANNOTATION])
-        return lambda path: f"{known['file']}:{known['lines'].get(dotted(path), known['lines'][''])}"
+        file, lines, first = known["file"], known["lines"], known["lines"][""]
+        return lambda path: f"{file}:{lines.get(dotted(path), first)}"
     return lambda _: ""

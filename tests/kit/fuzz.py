@@ -46,11 +46,12 @@ TEXTS = [
 ]
 NUMBERS = [0, 1, 2, -1, 80, 65535, 65536, 2**31, -(2**31), 2**63 - 1, 10**19]
 ANYTHING = [None, True, False, 1.5, 1e300, [], {}, [None], [[]], [{}], {"": None}, {"a": {"b": 1}}, 0, -1, "", "x"]
-_KEYS = [
+KEYS = [
     *("app", "cpu", "memory", "pods", "pod-template-hash", "controller-revision-hash", "kubernetes.io/service-name"),
     *("netlab.local/origin", "netlab.local/owner", "netlab.local/endpoint", "deployment.kubernetes.io/revision"),
     *("kubernetes.io/config.hash", "kubernetes.io/config.mirror", "controller.kubernetes.io/pod-deletion-cost"),
     *("flannel.alpha.coreos.com/backend-data", "flannel.alpha.coreos.com/public-ip", "apps.kubernetes.io/pod-index"),
+    *("netlab.local/spec", "netlab.local/unready", "statefulset.kubernetes.io/pod-name", "job-name"),
 ]
 
 
@@ -83,7 +84,7 @@ def _changed(chance, value, shape):
         return [*items[:at], _changed(chance, old, shape[0]), *items[at + 1 :]]
     if isinstance(shape, dict | schema.Map):
         fields = dict(value) if isinstance(value, dict) else {}
-        known = shape if isinstance(shape, dict) else dict.fromkeys([*fields, *_KEYS, *HOSTILE[:2]], shape.values)
+        known = shape if isinstance(shape, dict) else dict.fromkeys([*fields, *KEYS, *HOSTILE[:2]], shape.values)
         present = [name for name in fields if name in known]
         present += [name for name in present if isinstance(fields[name], dict | list)] * 2
         name = chance.choice(present if present and chance.random() < 0.65 else list(known))

@@ -17,6 +17,7 @@ from netlab.errors import NetlabError
 from netlab.objects import core, kinds
 
 SAMPLES = fuzz.samples()
+MADE = ["Node", "Pod", "ReplicaSet", "ControllerRevision", "EndpointSlice", "Event", "Identity"]
 TABLE = {"Accept": "application/json;as=Table;v=v1;g=meta.k8s.io"}
 
 
@@ -53,6 +54,11 @@ class Client:
         self._logged = len(log)
 
 
+def made_by_the_lab(api, among):
+    found = [obj for kind in among for obj in api.lab.all(kind)]
+    return [core.with_metadata(obj, resourceVersion="") for obj in found]
+
+
 def collection(obj):
     kind = kinds.of(obj)
     start = f"/apis/{kind.api_version}" if kind.group else "/api/v1"
@@ -81,21 +87,43 @@ def api(client):
 @pytest.mark.parametrize("seed", range(fuzz.SCALE))
 def test_odd_objects_are_refused_or_do_no_harm(api, seed):
     chance, stored = random.Random(seed), 0
-    node = json.loads(api.send("GET", "/api/v1/nodes/node-b")[1])
-    del node["metadata"]["resourceVersion"], node["metadata"]["uid"]
-    for _ in range(300):
-        sample = chance.choice([*SAMPLES, node])
+    for _ in range(200):
+        sample = chance.choice(SAMPLES if chance.random() < 0.75 else made_by_the_lab(api, [chance.choice(MADE)]))
         odd = fuzz.odd(chance, sample)
-        if api.send("PUT", place(sample), odd)[0] == 200:
+        if chance.random() < 0.3 and isinstance(odd["metadata"], dict):
+            odd = core.with_metadata(odd, name="another")
+            status, undo = api.send("POST", collection(sample), odd)[0], ("DELETE", f"{collection(sample)}/another")
+        else:
+            status, undo = api.send("PUT", place(sample), odd)[0], ("PUT", place(sample), sample)
+        if status < 300:
             stored += 1
             api.settle(odd)
             api.send("GET", collection(sample), headers=TABLE)
-            if api.send("PUT", place(sample), sample)[0] != 200 or (api.problems and sample is not node):
-                api.send("DELETE", place(sample))
-                api.settle(odd)
-                api.send("POST", collection(sample), sample)
+            api.send("PATCH", undo[1], {"metadata": {"finalizers": None}}, patches.MERGE)
+            api.send(*undo)
             api.settle(odd)
-    assert 50 < stored < 250
+    assert 30 < stored < 170
+
+
+@pytest.mark.parametrize("text", ["x", "0", "{}", "\u00b2"])
+def test_notes_that_netlab_reads_may_hold_anything(api, text):
+    every = [*SAMPLES, *made_by_the_lab(api, MADE)]
+    for notes in (dict.fromkeys(fuzz.KEYS, text), dict.fromkeys(fuzz.KEYS)):
+        change = {"metadata": {"annotations": notes}}
+        statuses = [api.send("PATCH", place(one), change, patches.MERGE)[0] for one in every]
+        assert statuses.count(200) > len(SAMPLES)
+        api.settle(change)
+
+
+def test_a_copy_of_a_replica_set_and_an_emptied_revision_come_to_rest(api):
+    copy = core.with_metadata(made_by_the_lab(api, ["ReplicaSet"])[0], name="copy")
+    assert api.send("POST", collection(copy), copy)[0] == 201
+    for revision in made_by_the_lab(api, ["ControllerRevision"]):
+        assert api.send("PATCH", place(revision), {"revision": None, "data": 1}, patches.MERGE)[0] == 200
+    held_back = {"spec": {"replicas": 2, "updateStrategy": {"rollingUpdate": {"partition": 2}}}}
+    api.send("PATCH", "/apis/apps/v1/namespaces/default/statefulsets/statefulset", held_back, patches.MERGE)
+    api.settle(copy)
+    assert len(api.lab.pods("app=statefulset")) == 2
 
 
 def field(number, value):

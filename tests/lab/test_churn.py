@@ -140,7 +140,7 @@ def test_under_churn_with_reused_addresses_denied_flows_never_pass_and_allowed_o
                 fresh.folder.call("delete", objects=objects(*map(build.pod, leaving)), timeout=60)
                 if version == 12:
                     remains.kill_daemon(fresh)
-                    startup.up(fresh.folder, manifests.Manifests(), 60)
+                    startup.up(fresh.folder, manifests.Manifests(), 60, print)
         finally:
             traffic.over.set()
         flowing.result()

@@ -55,7 +55,7 @@ class Round:
 
     def up(self, *objects):
         start = time.monotonic()
-        answer = startup.up(self.lab.folder, loaded(*objects), PATIENCE)
+        answer = startup.up(self.lab.folder, loaded(*objects), PATIENCE, print)
         self.note_holdings()
         return answer, time.monotonic() - start
 
@@ -122,7 +122,7 @@ class Round:
             objects = [build.pod(name), guard(version), build.deployment("web", chance.randint(1, 12))]
             if chance.random() < 0.3:
                 objects.append(build.fault("narrow", "node/node-b", mtu=1300 + version))
-            startup.apply(self.lab.folder, loaded(*objects), PATIENCE)
+            startup.apply(self.lab.folder, loaded(*objects), PATIENCE, print)
             self.present.add(name)
             self.version = version
             took.append(time.monotonic() - start)
