@@ -31,7 +31,7 @@ class Document:
 
     def describe(self, problem: Invalid) -> str:
         try:
-            subject = f"{core.title(self.obj)}: "
+            subject = f"{core.title(self.obj)}: " if self.obj["kind"] else ""
         except (AttributeError, KeyError, TypeError):
             subject = ""
         # A problem with code starts with its line in that code.

@@ -89,6 +89,8 @@ def conform(value: Any, schema: Any, findings: Findings, *, strict: bool) -> Any
 
     def visit(value: Any, schema: Any, path: FieldPath) -> Any:
         if isinstance(schema, CountOr):
+            if type(value) not in (int, list):
+                return wrong(path, "a whole number or a list", value)
             schema = int if type(value) is int else schema.otherwise
         if isinstance(schema, Model):
             schema = fields(schema)

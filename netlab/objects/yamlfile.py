@@ -29,6 +29,11 @@ _WORDS: dict[str, Any] = {
 _INTEGER = re.compile(r"[-+]?(0x[0-9a-f]{1,16}|0o?[0-7]{1,22}|0b[01]{1,64}|[1-9][0-9]{0,19}|0)", re.IGNORECASE)
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 
+_FOREIGN = {
+    rb"(?m)^\s*```": "remove Markdown's ``` lines",
+    rb"(?m)^\s*//": "a comment starts with #, not //",
+    rb"\xc2\xa0": "there is a no-break space here or just above; type a plain one",
+}
 _ESCAPES = re.compile(rb"(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})|\\\\")
 
 
@@ -163,6 +168,12 @@ class _Reader:
         return merged | own if merged else own
 
 
+def _foreign_text(data: bytes, line: int) -> str:
+    """What a web page or an editor has left in that line, or just above, where the trouble often starts."""
+    near = b"\n".join(data.split(b"\n", line + 1)[max(line - 2, 0) : line + 1])
+    return next((cause for pattern, cause in _FOREIGN.items() if re.search(pattern, near)), "")
+
+
 def read(data: bytes, source: str) -> list[Tree]:
     try:
         return list(_Reader(data, source).trees())
@@ -171,7 +182,9 @@ def read(data: bytes, source: str) -> list[Tree]:
         problem = f"{error.problem} {error.context or ''}".strip()
         if "nesting depth" in problem:  # libyaml looks ahead, and may get there first
             problem = f"nested more than {MAX_DEPTH} deep"
-        if "cannot start any token" in problem:
+        if cause := _foreign_text(data, error.problem_mark.line if error.problem_mark else 0):
+            problem += f" ({cause})"
+        elif "cannot start any token" in problem:
             problem += " (YAML is indented with spaces, not tabs; text that starts with @ or % needs quotes)"
         raise NetlabError(f"{source}{line}: not valid YAML: {problem}") from None
     except yaml.reader.ReaderError as error:

@@ -74,6 +74,21 @@ def test_an_odd_object_loads_or_is_refused_with_its_line(chance):
     assert set(outcomes) == {True, False}
 
 
+@pytest.mark.parametrize(
+    ("saved", "cause"),
+    [
+        ("```yaml\nkind: Pod\n```\n", "app.yaml:1: .*Markdown"),
+        ("apiVersion:\xa0v1\nkind: Pod\n", "app.yaml:2: .*no-break space"),
+        ('{\n// a pod\n"kind": "Pod"}', "app.yaml:3: .*not //"),
+        ("apiVersion: v1\nkind:\nmetadata: {name: a}", "app.yaml:2: kind: is required"),
+        (manifest(build.topology(nodes="3")), "must be a whole number or a list, not '3'"),
+    ],
+)
+def test_what_pasting_or_typing_leaves_in_a_file_is_named(saved, cause):
+    with pytest.raises(NetlabError, match=cause):
+        manifests.parse([("app.yaml", saved.encode())])
+
+
 def test_every_type_that_a_kind_can_hold_has_a_schema():
     seen, waiting = set(), [schema.Model(kind.model, kind.name) for kind in kinds.ALL.values() if kind.model]
     while waiting:
