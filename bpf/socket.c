@@ -15,7 +15,7 @@ INLINE int to_backend(struct bpf_sock_addr *call, __be32 *address)
 
     if (!place || !place->node || !lab || lab->node_translates)
         return PROCEED;
-    if (protocol != PROTO_TCP && protocol != PROTO_UDP && protocol != PROTO_SCTP)
+    if (protocol != PROTO_TCP && protocol != PROTO_UDP) /* SCTP passes none of these hooks */
         return PROCEED;
     struct peer peer;
     identify(*address, &peer);
