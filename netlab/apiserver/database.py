@@ -32,7 +32,9 @@ class Database:
             # Safe against a killed daemon, with no wait for the disk on each write.
             self._sql.execute("PRAGMA synchronous = NORMAL")
         except sqlite3.Error as error:
-            raise NetlabError(f"cannot open the lab's state in {path}: {error}") from None
+            # SQLite's words for a journal index that cannot grow are "disk I/O error".
+            why = "the disk is full" if getattr(error, "sqlite_errorname", "") == "SQLITE_IOERR_SHMSIZE" else error
+            raise NetlabError(f"cannot open the lab's state in {path}: {why}") from None
         if found > FORMAT:
             raise NetlabError(f"{path} has format {found}, from a newer netlab; this one reads up to {FORMAT}")
 

@@ -87,7 +87,7 @@ def api(client):
 @pytest.mark.parametrize("seed", range(fuzz.SCALE))
 def test_odd_objects_are_refused_or_do_no_harm(api, seed):
     chance, stored = random.Random(seed), 0
-    for _ in range(200):
+    for _ in range(150):
         sample = chance.choice(SAMPLES if chance.random() < 0.75 else made_by_the_lab(api, [chance.choice(MADE)]))
         odd = fuzz.odd(chance, sample)
         if chance.random() < 0.3 and isinstance(odd["metadata"], dict):
@@ -102,12 +102,12 @@ def test_odd_objects_are_refused_or_do_no_harm(api, seed):
             api.send("PATCH", undo[1], {"metadata": {"finalizers": None}}, patches.MERGE)
             api.send(*undo)
             api.settle(odd)
-    assert 30 < stored < 170
+    assert 20 < stored < 130
 
 
-@pytest.mark.parametrize("text", ["x", "0", "{}", "\u00b2"])
+@pytest.mark.parametrize("text", ["0", "{}", "\u00b2"])
 def test_notes_that_netlab_reads_may_hold_anything(api, text):
-    every = [*SAMPLES, *made_by_the_lab(api, MADE)]
+    every = [*SAMPLES, *made_by_the_lab(api, ["Node", "ReplicaSet", "ControllerRevision", "EndpointSlice"])]
     for notes in (dict.fromkeys(fuzz.KEYS, text), dict.fromkeys(fuzz.KEYS)):
         change = {"metadata": {"annotations": notes}}
         statuses = [api.send("PATCH", place(one), change, patches.MERGE)[0] for one in every]

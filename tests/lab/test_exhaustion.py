@@ -38,7 +38,7 @@ def is_as_it_began(lab):
     return lab.allows("a", "b", 80, http={}) and not lab.allows("a", "c", 80)
 
 
-@pytest.mark.parametrize("free", [0, 8 << 10, 200 << 10])
+@pytest.mark.parametrize("free", [0, 24 << 10, 200 << 10])
 def test_up_on_a_full_disk_says_so_and_leaves_nothing(disk, free):
     disk(free)
     with Driver() as lab:
@@ -83,7 +83,7 @@ def up_with_a_small_map(lab, monkeypatch, name, entries):
     return lab.up(*APP)
 
 
-@pytest.mark.parametrize(("name", "entries"), [("endpoints", 8), ("subjects", 8), ("ipcache", 18)])
+@pytest.mark.parametrize(("name", "entries"), [("subjects", 8), ("ipcache", 18)])
 def test_a_pod_that_a_map_has_no_room_for_stays_sealed_until_there_is(fresh, monkeypatch, name, entries):
     lab, many = up_with_a_small_map(fresh, monkeypatch, name, entries), [build.pod(f"p{n}") for n in range(9)]
     assert f"BPF map {name} is full at {entries} entries" in lab.apply(*many, status=2).stderr

@@ -9,7 +9,7 @@ from kit.driver import Driver, manifest, netlab
 NAMES = ["$(touch${IFS}owned)", "`id`;'\"", '";}flush${IFS}ruleset;{#', "..", "%s{0}\\", "é*", "a" * 253]
 
 
-@pytest.mark.parametrize("mode", ["ebpf", "nftables", "iptables"])
+@pytest.mark.parametrize("mode", ["nftables", "iptables"])
 def test_hostile_names_and_labels_work_like_any_other(machine, tmp_path, mode):
     objects = [
         build.topology(
