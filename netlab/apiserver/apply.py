@@ -12,6 +12,7 @@ from netlab.objects.workload_spec import MAX_PODS
 
 HOSTNAME_LABEL = "kubernetes.io/hostname"
 UNENFORCED = "policies are stored but not enforced: the Topology says `policy: none`"
+NO_SCTP = "its ClusterIP will not carry SCTP, for which Linux has no socket hook; use `services: nftables`"
 _KEPT_ANNOTATIONS = (pods.UNREADY, core.REVISION)
 
 
@@ -77,8 +78,9 @@ def named_nodes(objects: list[Obj]) -> list[str]:
 
 
 def check_pod_count(api: Api) -> None:
+    nodes = len(api.topology().nodes)
     wanted = sum(
-        obj["spec"].get("replicas", obj["spec"].get("parallelism", 1))
+        nodes if kind is kinds.DAEMON_SET else obj["spec"].get("replicas", obj["spec"].get("parallelism", 1))
         for kind in (*kinds.WORKLOADS, kinds.POD)
         for obj in api.store.objects(kind).values()
         if not core.controller(obj)
@@ -90,6 +92,11 @@ def check_pod_count(api: Api) -> None:
 def _asks_for_numbers(obj: Obj) -> bool:
     spec = obj.get("spec", {}) if kinds.of(obj) is kinds.SERVICE else {}
     return bool(spec.get("clusterIP") or any(port.get("nodePort") for port in spec.get("ports", ())))
+
+
+def _has_sctp(service: Obj) -> bool:
+    spec = service.get("spec", {})
+    return spec.get("clusterIP") != "None" and any(port.get("protocol") == "SCTP" for port in spec.get("ports", ()))
 
 
 def _named_node(obj: Obj) -> str:
@@ -139,6 +146,8 @@ def fitted(api: Api, obj: Obj, warnings: list[str]) -> Obj:
     if kind is kinds.SERVICE and allocation.is_foreign(obj, network := api.topology().service_network):
         warnings.append(f"{core.title(obj)} gets a new ClusterIP: {obj['spec']['clusterIP']} is outside {network}")
         obj = core.with_spec(obj, clusterIP="")
+    if kind is kinds.SERVICE and _has_sctp(obj) and api.topology().services == "ebpf":
+        warnings.append(f"{core.title(obj)}: {NO_SCTP}")
     if references := obj["metadata"].get("ownerReferences"):
         obj = core.with_metadata(obj, ownerReferences=[_linked(api, obj, ref) for ref in references])
     return obj

@@ -18,7 +18,7 @@ from ipaddress import IPv4Network
 from netlab.client.component import Component
 from netlab.datapath import layout
 from netlab.datapath.identities import Identities
-from netlab.datapath.maps import Maps, Mirror
+from netlab.datapath.maps import Full, Maps, Mirror
 from netlab.datapath.policy_maps import PolicyMaps
 from netlab.kernel import bpf
 from netlab.objects import core, kinds, pods, topology
@@ -83,10 +83,23 @@ class PolicyAgent:
         changed = {key: self._pods.get(key) for key in self._dirty}
         self._dirty = set()
         try:
-            await self._converge(lab, policies, changed)
+            try:
+                await self._converge(lab, policies, changed)
+            except Full:
+                await self._make_room()
+                await self._converge(lab, policies, changed)
         except BaseException:
             self._dirty.update(changed)
             raise
+
+    async def _make_room(self) -> None:
+        """Step 5 ahead of its turn, for the identities that no address has."""
+        held = {peer.identity for peer in self._ipcache.held.values()}
+        held |= {endpoint.identity for endpoint in self._endpoints.held.values()}
+        unused = [one for one, number in self._identities.pods.items() if number not in held]
+        unnamed = [one for one, number in self._identities.networks.items() if number not in held]
+        await asyncio.to_thread(bpf.wait_for_running_programs)
+        await self._identities.remove([one for one in unused if not self._population[one]], unnamed)
 
     def _resume(self) -> None:
         self._identities.adopt_stored()

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from netlab.client.component import Component
 from netlab.client.offers import Offers, Owner
 from netlab.datapath import layout
-from netlab.datapath.maps import Maps, Mirror
+from netlab.datapath.maps import Full, Maps, Mirror
 from netlab.kernel import bpf, sockets
 from netlab.kernel.netns import Namespaces
 from netlab.objects import kinds, services, topology
@@ -70,11 +70,21 @@ class ServiceAgent:
         for owner in self._offers.refresh():
             offers = self._offers.by_owner.get(owner, ())
             self._claim(owner, {frontend: one for offer in offers for frontend, one in _frontends(offer, lab).items()})
+        try:
+            await self._write_dirty()
+        except Full:
+            await self._write_dirty()  # into the room that deletions have made
+
+    async def _write_dirty(self) -> None:
+        full = None
         for frontend in list(self._dirty):
             claims = self._claims.get(frontend)
-            if self._write(frontend, claims[min(claims)] if claims else None) and claims:
-                self._tell(frontend, min(claims), len(claims[min(claims)].backends))
-            del self._dirty[frontend]
+            try:
+                if self._write(frontend, claims[min(claims)] if claims else None) and claims:
+                    self._tell(frontend, min(claims), len(claims[min(claims)].backends))
+                del self._dirty[frontend]
+            except Full as error:
+                full = error
         if self._retired:
             await asyncio.to_thread(bpf.wait_for_running_programs)
             while self._retired:
@@ -83,6 +93,8 @@ class ServiceAgent:
                 self._backends.delete(slot)
         if self._left_udp:
             self._disconnect_udp_sockets()
+        if full:
+            raise full
 
     def _tell(self, frontend: layout.Frontend, owner: Owner, count: int) -> None:
         for obj in self._component.find(owner[0], *owner[1]):
@@ -110,13 +122,18 @@ class ServiceAgent:
             return False
         if wanted:
             number = next(self._lists)
-            for position, backend in enumerate(wanted.backends):
-                self._backends.put(layout.Slot(number, position), backend)
-                if wanted.affinity:
-                    self._members.put(layout.Member(number, *backend), layout.Index(position))
-            self._frontends.put(
-                frontend, layout.Service(number, len(wanted.backends), wanted.affinity, wanted.per_node)
-            )
+            try:
+                for position, backend in enumerate(wanted.backends):
+                    self._backends.put(layout.Slot(number, position), backend)
+                    if wanted.affinity:
+                        self._members.put(layout.Member(number, *backend), layout.Index(position))
+                self._frontends.put(
+                    frontend, layout.Service(number, len(wanted.backends), wanted.affinity, wanted.per_node)
+                )
+            except Full:
+                begun = (layout.Slot(number, position) for position in range(len(wanted.backends)))
+                self._retired += filter(self._backends.held.__contains__, begun)
+                raise
         else:
             self._frontends.delete(frontend)
         self._retired += slots

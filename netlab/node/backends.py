@@ -7,6 +7,8 @@ gives that address the peer's tunnel MAC; an FDB entry says which node to send t
 """
 
 import json
+import re
+from functools import lru_cache
 from ipaddress import IPv4Address
 from typing import NamedTuple, Protocol
 
@@ -19,6 +21,7 @@ from netlab.objects.topology import VXLAN_DEVICE, VXLAN_INDEX, VXLAN_OVERHEAD, V
 ANNOTATION = "flannel.alpha.coreos.com/"
 _VNI = 1
 _TUNNEL_MAC = 2
+_BACKEND_DATA = re.compile(r'null|\{"VNI":1,"VtepMAC":"[0-9a-f]{2}(:[0-9a-f]{2}){5}"\}')
 
 
 class Peer(NamedTuple):
@@ -32,14 +35,20 @@ class Peer(NamedTuple):
     @classmethod
     def announced_by(cls, node: Obj) -> "Peer | None":
         notes = core.annotations(node)
-        if ANNOTATION + "public-ip" not in notes:
+        address, data = (notes.get(ANNOTATION + key, "") for key in ("public-ip", "backend-data"))
+        # Anyone may edit these. The node's own agent will put them right.
+        if not _BACKEND_DATA.fullmatch(data) or not _is_address(address):
             return None
-        return cls(
-            core.name(node),
-            node["spec"]["podCIDR"],
-            notes[ANNOTATION + "public-ip"],
-            notes[ANNOTATION + "backend-data"],
-        )
+        return cls(core.name(node), node["spec"]["podCIDR"], address, data)
+
+
+@lru_cache(maxsize=1024)
+def _is_address(text: str) -> bool:
+    try:
+        IPv4Address(text)
+    except ValueError:
+        return False
+    return True
 
 
 class Backend(Protocol):
@@ -92,7 +101,7 @@ class Vxlan:
         ]
 
     def reaches(self, peer: Peer) -> bool:
-        return True
+        return peer.backend_data != "null"
 
     def connect(self, peer: Peer) -> list[Request]:
         if self._direct and self._direct.reaches(peer):

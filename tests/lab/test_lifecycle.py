@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from kit import build
 from kit.driver import NETLAB, Driver, eventually, manifest, netlab
+from kit.remains import is_alive, kill_daemon, processes, traces
 
 from netlab.kernel import bpf, cgroup, libc
 from netlab.lab import teardown
@@ -19,28 +20,6 @@ APP = [
     build.pod("c"),
     build.policy("p", "c", ingress=[]),
 ]
-
-
-def traces(lab):
-    """Whatever of the lab is left on the machine, apart from BPF objects."""
-    mounts = [line for line in Path("/proc/self/mounts").read_text().splitlines() if f"/{lab.name}/" in line]
-    return mounts + list(cgroup.root().glob(f"netlab-{lab.name}-*")) + [lab.folder.path] * lab.folder.path.exists()
-
-
-def processes(lab):
-    return set(map(int, Path(lab.folder.read_record()["cgroup"], "cgroup.procs").read_text().split()))
-
-
-def is_alive(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] not in "ZX"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
-
-
-def kill_daemon(lab):
-    os.kill(lab.json("status")["pid"], signal.SIGKILL)
-    eventually(lambda: not lab.folder.is_running())
 
 
 def machine_network():
