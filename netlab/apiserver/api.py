@@ -172,6 +172,8 @@ class Api:
         kind = kinds.of(obj)
         if kind not in kinds.ADMISSION and not any(map(self.store.objects, kinds.ADMISSION)):
             return False
+        if by and by.by_subresource:
+            return False
         return kind not in _NEVER_REVIEWED and (by is not None or not (system.is_ours(obj) or dumps.is_derived(obj)))
 
     def _admit(self, obj: Obj, old: Obj | None, by: Requester | None, reviewed: bool) -> Obj:

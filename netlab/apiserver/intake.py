@@ -10,6 +10,8 @@ from netlab.objects.topology import Topology
 _SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 _IMMUTABLE = {
     **dict.fromkeys(kinds.WORKLOADS, ("selector",)),
+    kinds.STATEFUL_SET: ("selector", "serviceName", "podManagementPolicy"),
+    kinds.JOB: ("selector", "template"),
     kinds.POD: ("hostNetwork",),
     kinds.NODE: ("podCIDR",),
     kinds.DEFINITION: ("group", "scope"),
@@ -51,6 +53,10 @@ def check_unchanged(kind: Kind, old: Obj, new: Obj) -> None:
     for field in (*_IMMUTABLE.get(kind, ()), *(["nodeName"] if kind is kinds.POD and pods.node(old) else [])):
         if (old["spec"].get(field) or None) != (new.get("spec", {}).get(field) or None):
             raise Invalid(("spec", field), f"cannot change; delete the {kind.name} first")
+    sealed = kind in (kinds.CONFIG_MAP, kinds.SECRET) and old.get("immutable")
+    for field in ("data", "binaryData", "immutable") if sealed else ["roleRef"] * (kind.api_version == kinds.RBAC_API):
+        if old.get(field) != new.get(field):
+            raise Invalid((field,), f"cannot change; delete the {kind.name} first")
     if kind in kinds.DEFINING and kinds.defined_by(old).id != kinds.defined_by(new).id:
         raise Invalid(("spec",), f"cannot define another kind; delete the {kind.name} first")
     if core.is_terminating(old) and set(core.finalizers(new)) - set(core.finalizers(old)):

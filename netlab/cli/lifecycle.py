@@ -60,7 +60,9 @@ def up_command(
     bare = not (paths or files or common.lab_name())
     stopped = [lab.name for lab in state.labs() if not lab.is_running()] if bare else []
     if bare and len(stopped) != 1 and (known := state.labs()):
-        raise NetlabError(f"give a PATH, or a name with --lab; the labs here are {', '.join(lab.name for lab in known)}")
+        raise NetlabError(
+            f"give a PATH, or a name with --lab; the labs here are {', '.join(lab.name for lab in known)}"
+        )
     lab = state.LabFolder(common.lab_name() or (stopped[0] if len(stopped) == 1 else startup.name_for(manifests)))
     with common.progress() as show:
         show(f"starting lab {lab.name} from {count(len(manifests.documents), 'object')}")

@@ -9,6 +9,7 @@ from netlab.objects import core, kinds, quantity
 from netlab.objects.core import Key, Obj
 
 _CAUSE = "kubernetes.io/change-cause"
+_SIZED_FOR = "deployment.kubernetes.io/desired-replicas"
 _COUNTS = ("replicas", "readyReplicas", "availableReplicas")
 
 
@@ -57,6 +58,13 @@ def _roll(deployment: Obj, new: Obj, old: list[Obj]) -> list[int]:
         )
         return [_size(new) if left else wanted, *[0] * len(old)]
     surge, unavailable = _pace(deployment)
+    active = [one for one in (new, *old) if _size(one)]
+    if len(active) > 1 and any(core.annotations(one).get(_SIZED_FOR, str(wanted)) != str(wanted) for one in active):
+        # Scaled during a rollout: each version keeps its share, or a broken one would get all that is added.
+        total = wanted + surge if wanted else 0
+        shares = [round(_size(one) * total / sum(map(_size, active))) for one in (new, *old)]
+        shares[shares.index(max(shares))] += total - sum(shares)
+        return [max(share, 0) for share in shares]
     present = sum(max(_size(one), core.status(one).get("replicas", 0)) for one in old)
     grown = min(wanted, max(_size(new), wanted + surge - present))
     spare = _available(new) + sum(sizes) - (wanted - unavailable)
@@ -103,6 +111,7 @@ class Deployments(Owner):
 
     async def _resize(self, owner: Obj, stored: Obj | None, wanted: Obj, size: int) -> None:
         before, wanted = _size(wanted), core.with_spec(wanted, replicas=size)
+        wanted = core.with_annotations(wanted, {_SIZED_FOR: str(_size(owner))}) if size else wanted
         try:
             written = await (self.component.update(stored, wanted) if stored else self.create(owner, wanted))
         except Invalid as refusal:

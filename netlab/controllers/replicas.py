@@ -36,7 +36,10 @@ class ReplicaSets(Owner):
     async def reconcile(self, owner: Obj, children: list[Obj]) -> Obj:
         children = [pod for pod in children if not pods.has_finished(pod)]
         await _keep(self, owner, living(children), owner["spec"]["replicas"])
-        return self.with_counts(owner, children)
+        ending = (
+            {"terminatingReplicas": len(children) - len(living(children))} if self.kind is kinds.REPLICA_SET else {}
+        )
+        return core.with_status(self.with_counts(owner, children), **ending)
 
 
 class Jobs(Owner):

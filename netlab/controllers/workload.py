@@ -69,9 +69,9 @@ class Owner(ABC):
             new = core.with_status(
                 new, conditions=[one for one in new["status"]["conditions"] if one["type"] != core.REFUSED]
             )
-        await self.component.update_status(
-            owner, core.with_status(new, observedGeneration=owner["metadata"]["generation"])
-        )
+        if self.kind not in (kinds.JOB, kinds.CRON_JOB):
+            new = core.with_status(new, observedGeneration=owner["metadata"]["generation"])
+        await self.component.update_status(owner, new)
 
     async def _claim(self, owner: Obj) -> list[Obj]:
         """Its children, once it has let go of those that its selector no longer matches, and adopted others."""
@@ -132,7 +132,6 @@ class Owner(ABC):
         return core.with_status(
             owner,
             replicas=len(living(children)),
-            terminatingReplicas=len(children) - len(living(children)),
             readyReplicas=sum(map(pods.is_ready, children)),
             availableReplicas=sum(self.is_available(owner, pod) for pod in children),
         )

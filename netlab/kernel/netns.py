@@ -4,12 +4,14 @@ import itertools
 import os
 import socket
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from netlab.errors import NetlabError
 from netlab.kernel import libc
 
+GUEST = "guest-"
 _CURRENT = "/proc/thread-self/ns/net"
 _SO_NETNS_COOKIE = 71
 
@@ -93,9 +95,30 @@ class Namespaces:
         with _returning():
             libc.unshare(libc.CLONE_NEWNET)
             set_sysctls({**_EVERYWHERE, **_NO_IPV6, **sysctls})
-            path = f"{self.folder}/{name}"
-            os.close(os.open(path, os.O_CREAT, 0o600))
-            libc.mount(_CURRENT, path, flags=libc.MS_BIND)
+            self._keep_current(name)
+
+    def _keep_current(self, name: str) -> None:
+        path = f"{self.folder}/{name}"
+        os.close(os.open(path, os.O_CREAT, 0o600))
+        libc.mount(_CURRENT, path, flags=libc.MS_BIND)
+
+    def adopt(self, name: str, path: str | Path) -> None:
+        """Give a name to a namespace that exists."""
+        with _returning(), open(path, "rb") as namespace:
+            try:
+                libc.setns(namespace.fileno())
+            except OSError:
+                raise NetlabError("that file is not a network namespace") from None
+            self._keep_current(name)
+
+    def own(self, names: Iterable[str]) -> list[str]:
+        """Those that exist, and are not also named as guests: someone else's, whose sockets are not ours to end."""
+        guests = {path.stat().st_ino for path in self.folder.glob(f"{GUEST}*")}
+        return [
+            name
+            for name in names
+            if self.exists(name) and not (guests and (self.folder / name).stat().st_ino in guests)
+        ]
 
     def remove(self, name: str) -> None:
         if self.exists(name):

@@ -1,10 +1,10 @@
 """A machine that has joined a lab on another one. It has nodes and agents, and no control plane."""
 
-import ssl
 import asyncio
 import base64
 import itertools
 import json
+import ssl
 from contextlib import suppress
 from pathlib import Path
 

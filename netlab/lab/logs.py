@@ -47,9 +47,11 @@ def _statuses(pod: Obj) -> list[Obj]:
 def find(door: Door, target: str, namespace: str, container: str | None, *, previous: bool) -> Log | None:
     """None for a stand-in."""
     lab = door.lab
-    pod = door.resolve(target, namespace).obj
+    found = door.resolve(target, namespace)
+    pod = found.obj
     if not pod or kinds.of(pod) is not kinds.POD or not _statuses(pod):
         raise NetlabError(f"{target} is not a pod that has started")
+    found.inside()
     names = [one["name"] for one in _statuses(pod)]
     if container and container not in names:
         raise NetlabError(f"pod {core.path(pod)} has no container {container!r}{suggestion(container, names)}")

@@ -90,7 +90,9 @@ class Builtin:
     async def put(self, objects: list[Obj]) -> None:
         with self._api.store.transaction():
             for obj in objects:
-                (self._api.update if "uid" in obj["metadata"] else self._api.create)(obj, Requester())
+                (self._api.update if "uid" in obj["metadata"] else self._api.create)(
+                    obj, Requester(by_subresource=True)
+                )
             if any(kinds.of(obj) in kinds.WORKLOADS for obj in objects):
                 applying.check_pod_count(self._api)
 

@@ -73,7 +73,7 @@ def release(lab: LabFolder) -> None:
     pinned = _pinned_objects(lab)
     if lab.namespaces.exists():
         namespaces = Namespaces(lab.namespaces)
-        for name in filter(namespaces.exists, namespaces.names()):
+        for name in namespaces.own(namespaces.names()):
             sockets.abort_connections(namespaces, name)
     if lab.kernel.is_mount():
         libc.unmount(lab.kernel)

@@ -20,6 +20,7 @@ from netlab.node.static import StaticPods
 from netlab.node.worker import Worker
 from netlab.objects import core, faults, kinds, pods, targets, topology
 from netlab.objects.core import Key, Obj
+from netlab.objects.guests import Guest
 from netlab.objects.topology import Node
 from netlab.servers.site import Site
 
@@ -158,7 +159,12 @@ class Kubelet:
         leased = dict(zip(new, self._ipam.allocate(len(new)), strict=False))
         self._leases |= leased
         self._unwired |= leased.keys()
-        self._sandboxes.wire(sorted(self._leases[uid] for uid in self._unwired), self._component.topology())
+        guests = {
+            self._leases[pods.run_id(pod)]: guest
+            for pod in living
+            if (guest := Guest.of(pod)) and pods.run_id(pod) in self._leases
+        }
+        self._sandboxes.wire(sorted(self._leases[uid] for uid in self._unwired), self._component.topology(), guests)
         self._unwired.clear()
         cleared = []
         for pod in living:

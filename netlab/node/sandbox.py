@@ -2,10 +2,11 @@
 
 import asyncio
 
-from netlab.kernel import rtnl, sockets, veth
+from netlab.kernel import netns, rtnl, sockets, veth
 from netlab.kernel.netlink import Netlink
 from netlab.node.ipam import Lease
 from netlab.node.machine import Machine
+from netlab.objects.guests import Guest
 from netlab.objects.topology import ENDPOINTS_PER_NODE, POD_DEVICE_INDEX, Node, Topology, pod_namespace, pod_veth
 
 _POD_MAC, _GATEWAY_MAC = 3, 4
@@ -19,18 +20,20 @@ class Sandboxes:
         endpoints = (int(name.removeprefix("pod-")) for name in self._namespaces.names() if name.startswith("pod-"))
         return {endpoint for endpoint in endpoints if endpoint // ENDPOINTS_PER_NODE == self._node.index}
 
-    def wire(self, leases: list[Lease], lab: Topology) -> None:
+    def wire(self, leases: list[Lease], lab: Topology, guests: dict[Lease, Guest]) -> None:
         """Safe to repeat."""
         if leases:
             with Netlink(self._namespaces, self._node.namespace) as node:
                 for lease in leases:
-                    self._wire(node, lease, lab.pod_mtu, lab.services != "ebpf")
+                    self._wire(node, lease, lab.pod_mtu, lab.services != "ebpf", guests.get(lease))
 
-    def _wire(self, node: Netlink, lease: Lease, mtu: int, translates: bool) -> None:
+    def _wire(self, node: Netlink, lease: Lease, mtu: int, translates: bool, guest: Guest | None) -> None:
         index, address = lease
         name, gateway = pod_namespace(index), self._node.gateway
         outer = veth.End(pod_veth(index), index, veth.mac(_GATEWAY_MAC, index))
-        inner = veth.End("eth0", POD_DEVICE_INDEX, veth.mac(_POD_MAC, index))
+        inner = veth.End(guest.device if guest else "eth0", POD_DEVICE_INDEX, veth.mac(_POD_MAC, index))
+        if guest and self._namespaces.exists(guest.netns) and not self._namespaces.exists(name):
+            self._namespaces.adopt(name, self._namespaces.folder / guest.netns)
         self._namespaces.ensure(name)
         with self._namespaces.opened(name) as fd:
             # The link comes up only with the programs on it, and they drop all until the policy is written.
@@ -46,6 +49,9 @@ class Sandboxes:
         node.run(
             [veth.up(index, mtu), veth.neighbour(index, address, inner.mac), veth.host_route(index, address, gateway)]
         )
+        if guest:
+            with self._namespaces.entered(name):
+                netns.set_sysctls({f"ipv6/conf/{guest.device}/disable_ipv6": "1"})
         with Netlink(self._namespaces, name) as pod:
             pod.run(
                 [
@@ -69,7 +75,7 @@ class Sandboxes:
             await asyncio.to_thread(self._remove, endpoints)
 
     def _remove(self, endpoints: list[int]) -> None:
-        for name in filter(self._namespaces.exists, map(pod_namespace, endpoints)):
+        for name in self._namespaces.own(map(pod_namespace, endpoints)):
             sockets.abort_connections(self._namespaces, name)
         if self._namespaces.exists(self._node.namespace):
             with Netlink(self._namespaces, self._node.namespace) as node:

@@ -40,9 +40,14 @@ def _spec(field: str) -> Column:
 
 
 def _phase(obj: Obj) -> object:
-    states = (state for one in core.status(obj).get("containerStatuses", ()) for state in one["state"].values())
-    reason = next((state["reason"] for state in states if "reason" in state), core.status(obj).get("phase"))
-    return "Terminating" if core.is_terminating(obj) else reason
+    def reasons(field: str) -> list[str]:
+        states = (state for one in core.status(obj).get(field, ()) for state in one.get("state", {}).values())
+        return [state["reason"] for state in states if "reason" in state]
+
+    failing = [f"Init:{one}" for one in reasons("initContainerStatuses") if one not in ("Completed", "PodInitializing")]
+    gated = ["SchedulingGated"] * bool(obj.get("spec", {}).get("schedulingGates"))
+    words = ["Terminating"] * core.is_terminating(obj) + gated + failing + reasons("containerStatuses")
+    return next(iter(words), core.status(obj).get("phase"))
 
 
 def _containers_ready(pod: Obj) -> str:

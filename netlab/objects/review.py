@@ -22,6 +22,7 @@ class Requester:
 
     user: User = ADMIN
     dry_run: bool = False
+    by_subresource: bool = False  # such as scale and eviction, which policies on the object itself do not see
     warnings: list[str] = field(default_factory=list)
 
 

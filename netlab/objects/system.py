@@ -9,11 +9,22 @@ KUBERNETES_VERSION = "v1.34.0+netlab"  # whose behaviour is followed
 CLUSTER_DOMAIN = "cluster.local"
 DNS_SERVICE = ("kube-system", "kube-dns")
 INGRESS = ("kube-system", "netlab-ingress")
-GATEWAY_IMAGE = "netlab/gateway"
+DNS_IMAGE, GATEWAY_IMAGE = "netlab/dns", "netlab/gateway"
+_OWN_NAMES = ("default", "cluster-admin", "admin", "edit", "view")
 
 
 def is_ours(obj: Obj) -> bool:
-    return LABEL in core.labels(obj)
+    """Anyone can set the label, so it counts only on what the lab would make."""
+    if LABEL not in core.labels(obj):
+        return False
+    kind, name = kinds.of(obj), obj["metadata"].get("name", "")
+    if kind in (kinds.POD, *kinds.WORKLOADS):
+        spec = obj.get("spec", {}).get("template", obj).get("spec", {})
+        images = [one.get("image") for group in ("containers", "initContainers") for one in spec.get(group, ())]
+        return images in ([DNS_IMAGE], [GATEWAY_IMAGE])
+    if kind in (kinds.SERVICE, kinds.CONFIG_MAP):
+        return core.key(obj) in (DNS_SERVICE, INGRESS) or name.endswith("-gateway")
+    return kind is kinds.DEFINITION or name in _OWN_NAMES or name.startswith("netlab:")
 
 
 def gateway_key(obj: Obj) -> Key:
@@ -39,7 +50,7 @@ def dns_objects(lab: Topology) -> list[Obj]:
     namespace, name = DNS_SERVICE
     labels = {"k8s-app": name, LABEL: "dns"}
     ports = [{"name": "dns", "protocol": "UDP"}, {"name": "dns-tcp", "protocol": "TCP"}]
-    container = {"name": "dns", "image": "netlab/dns", "ports": [port | {"containerPort": 53} for port in ports]}
+    container = {"name": "dns", "image": DNS_IMAGE, "ports": [port | {"containerPort": 53} for port in ports]}
     spec = {
         "clusterIP": str(lab.dns_address),
         "selector": {"k8s-app": name},

@@ -18,7 +18,7 @@ class Objects(Protocol):
 class Target:
     name: str  # in full
     address: str
-    netns: str = ""  # none for a Service or a bare address
+    netns: str = ""  # none for a Service, a bare address, or a pod of another machine
     obj: Obj | None = None  # a pod or a Service
     dns_name: str = ""  # if an outside host was asked for by one
 
@@ -34,6 +34,8 @@ class Target:
 
     def inside(self) -> str:
         """Its namespace, for a target that must be able to send."""
+        if self.obj and not self.netns and not self.is_service:
+            raise NetlabError(f"{self.name} runs on another machine; run this there")
         if not self.netns:
             raise NetlabError(f"nothing can run inside {self.name}; name a pod, a workload, a node or a host")
         return self.netns
@@ -45,7 +47,7 @@ def of_pod(pod: Obj, lab: topology.Topology) -> Target:
         why = core.condition(pod, "PodScheduled").get("message", f"it is {core.status(pod).get('phase', 'Pending')}")
         raise NetlabError(f"pod {core.path(pod)} is not running: {why}")
     netns = node.namespace if pods.on_host_network(pod) else topology.pod_namespace(pods.endpoint(pod))
-    return Target(core.path(pod), pods.address(pod), netns, pod)
+    return Target(core.path(pod), pods.address(pod), netns if node.name in lab.own_nodes else "", pod)
 
 
 def pods_meant(text: str) -> tuple[str, str, str] | None:

@@ -18,6 +18,8 @@ def check_pod(path: FieldPath, spec: Obj, findings: Findings) -> None:
         if spec.get(field):
             check_name((*path, field), spec[field], findings)
     _name_resolution(path, spec, findings)
+    if spec.get("readinessGates"):
+        findings.warn((*path, "readinessGates"), "are ignored, since the lab has no controller to open them")
     for field in ("affinity", "topologySpreadConstraints"):
         _placement((*path, field), spec.get(field), findings)
     findings.one_of((*path, "restartPolicy"), spec["restartPolicy"], "Always", "OnFailure", "Never")

@@ -148,7 +148,8 @@ def _silence(observer: Observer, attempt: Attempt, probe: Probe) -> Result:
                 f"{there.name} cannot answer: it has no route back to {own}",
                 of_the_answer=True,
             )
-    return Result("inconclusive", explanation=f"no answer in {PATIENCE:g} s, and no drop was seen")
+    elsewhere = " on this machine" if observer.directory.lab.joined else ""
+    return Result("inconclusive", explanation=f"no answer in {PATIENCE:g} s, and no drop was seen{elsewhere}")
 
 
 async def _connect(observer: Observer, attempt: Attempt, probe: Probe) -> Result:

@@ -72,6 +72,7 @@ def first_words(count):
         "create ingress made --rule=example.com/api*=api:80 --default-backend=web:http",
         "create cronjob made --image=busybox --schedule='*/5 * * * *' -- date",
         "run made --image=nginx --port=80 --env=A=b --labels=app=made",
+        "autoscale deployment made --max=3 --cpu=50%",
         "expose deployment made --name=exposed --port=80 --type=NodePort",
     ],
 )
@@ -127,6 +128,8 @@ def test_refusals(alike):
         alike(line, status=1)
     alike("create -f -", build.pod("Capital"), status=1, only=first_words(6))
     alike("create -f -", build.service("big", [{"port": 70000, "targetPort": 1}]), status=1, only=first_words(6))
+    alike("create -f -", build.obj("v1", "ConfigMap", "sealed", immutable=True))
+    alike("""patch configmap sealed -p '{"data": {"a": "b"}}'""", status=1, only=first_words(6))
     alike("get --raw /readyz")
 
 

@@ -107,7 +107,7 @@ def test_gatekeeper_is_a_webhook_with_a_failure_policy(lab, kubectl):
     strict = lab.get("Topology", "lab")["spec"] | {"admission": {"failurePolicy": "Fail"}}
     with lab.having(template, build.obj("constraints.gatekeeper.sh/v1beta1", "Owned", "maps", spec=match)):
         denial = 'admission webhook "validation.gatekeeper.sh" denied the request: [maps] it has no owner'
-        assert denial in kubectl("create configmap guarded", status=1)
+        assert denial in kubectl.apply(build.obj("v1", "ConfigMap", "guarded", {"netlab.local/system": "x"}), status=1)
         assert denial in lab.apply(build.obj("v1", "ConfigMap", "guarded"), status=1).stderr
         with lab.having(down("gatekeeper")):
             kubectl("create configmap guarded")
@@ -155,6 +155,13 @@ def test_etcd_loses_a_member_and_then_its_quorum_while_pods_keep_talking(lab, ku
         lab.delete(down("etcd-2"))
     lab.apply(build.pod("afterwards"))
     assert lab.allows("client", "afterwards", 80)
+
+
+def test_policy_is_enforced_again_after_the_api_server_was_down(lab, kubectl):
+    with lab.having(down("apiserver")):
+        assert "refused" in kubectl("get pods", status=1)
+    with lab.having(build.policy("shut", "other", ingress=[])):
+        assert not lab.allows("client", "other", 80)
 
 
 def test_the_control_plane_outlives_the_daemon(lab, kubectl):

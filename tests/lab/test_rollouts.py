@@ -84,13 +84,15 @@ def test_a_rollout_that_cannot_become_ready_stops_and_times_out(fresh, kubectl):
     kubectl("patch deploy web -p", '{"spec": {"template": {"spec": {"nodeSelector": {"no": "such"}}}}}')
     assert "exceeded its progress deadline" in kubectl("rollout status deploy/web", status=1)
     assert sorted(pod["status"]["phase"] for pod in fresh.pods()) == ["Pending"] * 2 + ["Running"] * 3
+    fresh.run("scale", "deploy/web", "--replicas", 8)
+    assert sorted(pod["status"]["phase"] for pod in fresh.pods()) == ["Pending"] * 4 + ["Running"] * 6
 
 
 def test_a_stateful_set_keeps_names_labels_and_dns_and_honours_its_partition(fresh, kubectl):
     extra = {"serviceName": "db", "updateStrategy": {"rollingUpdate": {"partition": 1}}}
     others = build.service("db", clusterIP="None"), build.workload("DaemonSet", "agent")
     fresh.up(build.workload("StatefulSet", "db", 3, extra), *others)
-    kubectl("set image sts/db ds/agent main=new")
+    kubectl("replace -f -", stdin=kubectl("get sts/db ds/agent -o json").replace('"any"', '"new"'))
     assert "partitioned roll out complete" in kubectl("rollout status sts/db")
     assert "successfully rolled out" in kubectl("rollout status ds/agent")
     fresh.run("delete", "pod", "db-0")
@@ -109,6 +111,7 @@ def test_a_cron_job_runs_and_keeps_a_short_history(fresh, kubectl):
     eventually(lambda: any(event["message"].startswith("Deleted job") for event in fresh.all("Event")))
     kubectl("patch cronjob tick -p", '{"spec": {"suspend": true}}')
     eventually(lambda: [job["status"].get("succeeded") for job in fresh.all("Job")] == [1])
+    assert not kubectl.run("label", "cronjobs,jobs", "--all", "seen=yes").stderr
     assert "Last Schedule Time" in kubectl("describe cronjob tick")
 
 

@@ -81,7 +81,10 @@ def test_a_machine_joins_is_cut_off_and_comes_back(machines, tmp_path):
     assert (
         first.run("kubectl", "--kubeconfig", config, "--cache-dir=", "exec", "far", "--", "hostname").stdout == "far\n"
     )
-    assert "another machine" in first("exec far -- true", status=2)
+    assert all(
+        "another machine" in first(line, status=2) for line in ("exec far -- true", "iperf near far", "logs far")
+    )
+    assert "underlay" in first("trace near far --port 80")
     assert {row["from"] for row in second.json("matrix")} == {"default/far", "default/stranger"}
     assert "machine-2-a" in first("graph") and "node-a" in second("graph")
 

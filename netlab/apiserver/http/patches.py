@@ -80,13 +80,17 @@ def _items(old: list[Any], changes: list[Any], key: str, place: str) -> list[Any
         return list(dict.fromkeys(changes + old))
     if {"$patch": "replace"} in changes:
         return [change for change in changes if "$patch" not in change]
-    items, added = list(old), []
+    places = {item.get(key): at for at, item in reversed(list(enumerate(old)))}
+    mentioned = {change[key] for change in changes}
+    rest, merged = [(at, item) for at, item in enumerate(old) if item.get(key) not in mentioned], []
+    # In the patch's order. What it leaves out stays before the items that it came before.
     for change in changes:
-        at = next((at for at, item in enumerate(items) if item.get(key) == change[key]), None)
-        if change.get("$patch") == "delete":
-            items = [item for item in items if item.get(key) != change[key]]
-        elif at is None:
-            added.append(_strategic({}, change, place))
-        else:
-            items[at] = _strategic(items[at], change, place)
-    return added + items
+        if change.get("$patch") != "delete":
+            at = places.get(change[key], -1)
+            while rest and rest[0][0] < at:
+                merged.append(rest.pop(0)[1])
+            merged.append(_strategic(old[at] if at >= 0 else {}, change, place))
+            merged += [
+                item for item in old[at + 1 :] if at >= 0 and item.get(key) == change[key]
+            ]  # such as 53/TCP and UDP
+    return merged + [item for _, item in rest]

@@ -53,6 +53,11 @@ _FIELDS = {
     "DeploymentSpec": "replicas* selector* template strategy minReadySeconds revisionHistoryLimit* paused",
     "DeploymentStrategy": "type",
     "ScaleSpec": "replicas*",
+    "HorizontalPodAutoscalerSpec": "scaleTargetRef minReplicas* maxReplicas metrics",
+    "CrossVersionObjectReference": "kind name apiVersion",
+    "MetricSpec": "type - - resource*",
+    "ResourceMetricSource": "name target",
+    "MetricTarget": "type - - averageUtilization*",
     "JobSpec": "parallelism* completions* activeDeadlineSeconds* selector* manualSelector* template backoffLimit* "
     "ttlSecondsAfterFinished* completionMode* suspend*",
     "CronJobSpec": "schedule startingDeadlineSeconds* concurrencyPolicy suspend* jobTemplate",
@@ -94,7 +99,11 @@ def read(data: bytes) -> Obj:
         envelope = dict(_wire(data.removeprefix(_MAGIC)))
         api_version, kind = (text.decode() for _, text in _wire(envelope[1]))
         module = "meta" if kind == "DeleteOptions" else api_version.rpartition("/")[0].partition(".")[0] or "core"
-        return {"apiVersion": api_version, "kind": kind, **_message(envelope[2], Model(f"{module}_v1", kind))}
+        return {
+            "apiVersion": api_version,
+            "kind": kind,
+            **_message(envelope[2], Model(f"{module}_v{1 + api_version.endswith('/v2')}", kind)),
+        }
     except (DecodeError, OSError, AttributeError, LookupError, TypeError, ValueError):
         raise bad_request("the body is not a Kubernetes object in protobuf") from None
 

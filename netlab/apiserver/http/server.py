@@ -80,6 +80,7 @@ class Rest:
         if part == "eviction" or verb.startswith("delete"):
             given = writing.delete_options(call, given)
             call.by.dry_run |= bool(given.get("dryRun"))
+        call.by.by_subresource = bool(part)
         with self._api.store.transaction(dry_run=call.by.dry_run):
             answer = self._part(call, part, given) if part else self._whole(call, given)
         return web.json_response(answer, status=201 if verb == "create" else 200)

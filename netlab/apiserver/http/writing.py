@@ -42,6 +42,8 @@ def accepted(call: Call, given: Any) -> Obj:
     if not isinstance(given, dict) or given.get("kind", kind.name) != kind.name:
         raise bad_request(f"the body is not a {kind.name}")
     support.classify(kind.api_version, kind.name)
+    if not call.access.resource.endswith("/status"):
+        given = {field: value for field, value in given.items() if field != "status"}
     obj = shapes.conform(kind, {"metadata": {}, **given, "kind": kind.name, "apiVersion": kind.api_version}, findings)
     cannot = f'{kind.name} in version "{call.api_version.rpartition("/")[2]}" cannot be handled as a {kind.name}'
     unknown = [f'unknown field "{dotted(one.path)}"' for one in findings.warnings]
@@ -88,7 +90,6 @@ def _refuse_the_labs_own(call: Call) -> None:
 def create(call: Call, given: Any) -> Obj:
     _refuse_the_labs_own(call)
     obj = accepted(call, given)
-    obj.pop("status", None)
     if call.kind.namespaced:
         name, found = call.key[0], call.api.find(kinds.NAMESPACE.id, "", call.key[0])
         if not found:
