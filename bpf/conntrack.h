@@ -1,4 +1,4 @@
-/* Connections, per endpoint and direction. An entry does one thing: it lets replies skip policy. */
+/* Connections, per endpoint and direction. An entry lets replies skip policy, and remembers verdicts. */
 #include "fragments.h"
 #include "identity.h"
 
@@ -26,6 +26,9 @@ struct connection {
     u64 expires;
     u32 peer_endpoint; /* so that a pod that takes over the peer's address inherits nothing */
     u32 state;
+    u32 passed[2];  /* the generation in which a packet last passed: forward, and in reply */
+    __be32 address; /* the endpoint's own, once one has */
+    u32 pad;
 };
 BPF_TABLE("lru_hash", struct connection_key, struct connection, conntrack, 131072);
 

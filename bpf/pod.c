@@ -1,5 +1,6 @@
 /* The two tc hooks on the node's end of each pod's veth. */
 #include "deferral.h"
+#include "shortcut.h"
 
 /* 0 to let the packet pass, or the reason to drop it. `news` says how to report one that passes. */
 INLINE enum reason inspect(struct __sk_buff *skb, enum direction direction, struct event *event,
@@ -12,6 +13,11 @@ INLINE enum reason inspect(struct __sk_buff *skb, enum direction direction, stru
         return UNSUPPORTED_L3_PROTOCOL;
     if (!parse(IN_SKB, skb, ETH_HEADER, false, packet))
         return INVALID_PACKET;
+
+    u32 current = current_generation();
+    u64 now = bpf_ktime_get_ns();
+    if (passed_before(index, direction, packet, current, now))
+        return 0;
 
     struct endpoint *self = endpoints.lookup(&index);
     if (!self)
@@ -31,7 +37,6 @@ INLINE enum reason inspect(struct __sk_buff *skb, enum direction direction, stru
     if (direction == EGRESS && could_enter_the_tunnel(lab, packet, &peer))
         return ENCAPSULATION_PROHIBITED;
 
-    u64 now = bpf_ktime_get_ns();
     bool later = packet->fragment & LATER_FRAGMENT;
     if (later && !borrow_ports(index, direction, packet, now))
         return FRAGMENT_NOT_FOUND;
@@ -50,12 +55,13 @@ INLINE enum reason inspect(struct __sk_buff *skb, enum direction direction, stru
         can_be_reply(packet) ? find_connection(&key, !direction, peer.endpoint, now) : NULL;
     if (connection) {
         event->flags = IS_REPLY | (connection->state & OF_THE_PROXY && packet->protocol != PROTO_ICMP ? TO_PROXY : 0);
+        note_passing(connection, true, self, packet, current);
         if (advance(connection, packet, true, now) || packet->protocol == PROTO_ICMP)
             *news = EVENT_TRACE;
         return 0;
     }
 
-    /* Every forward packet is judged, so that revoking a rule cuts its connections. */
+    /* Forward packets are judged again, so that revoking a rule cuts its connections. */
     bool deferred = direction == EGRESS && !peer.endpoint && will_be_translated(lab, packet, &peer);
     bool hairpin = direction == INGRESS && came_by == index;
     bool from_proxy = direction == INGRESS && came_by == PROXY_DEVICE && skb->mark == MARK_JUDGED;
@@ -77,6 +83,8 @@ INLINE enum reason inspect(struct __sk_buff *skb, enum direction direction, stru
     if (known && is_syn(packet))
         connection->state = from_proxy ? OF_THE_PROXY : event->flags & TO_PROXY ? PROXIED : 0;
     if (known) {
+        if (!denial && !hairpin && !from_proxy && !(event->flags & TO_PROXY))
+            note_passing(connection, false, self, packet, current);
         if (advance(connection, packet, false, now) || packet->protocol == PROTO_ICMP)
             *news = EVENT_TRACE;
         return 0;

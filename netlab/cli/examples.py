@@ -22,7 +22,7 @@ EXAMPLES = {
     "ready": "ready deploy/api",
     "ping": "ping web db | ping web cache --size 1422 --df",
     "iperf": "iperf web cache | iperf web cache --mtu 1200,1450",
-    "observe": "observe --verdict DROPPED | observe --follow --to-pod db --not --port 53",
+    "observe": "observe --verdict DROPPED | observe --follow --to-pod db",
     "trace": "trace web svc/api | trace web cache --size 1500",
     "mtu": "mtu web cache",
     "capture": "capture node/node-a --count 10 | capture web --write web.pcap",

@@ -1,5 +1,6 @@
 """The `netlab` command. Each subcommand's module is imported only when it is used."""
 
+import gc
 import importlib
 import os
 import signal
@@ -73,9 +74,12 @@ def run() -> None:
             signal.signal(number, _stop)
     # The network tools live in sbin, which an ordinary user's PATH and `su` leave out.
     os.environ["PATH"] = os.pathsep.join(dict.fromkeys([*os.get_exec_path(), "/usr/sbin", "/sbin"]))
+    gc.set_threshold(50_000)
     try:
         cli(prog_name="netlab")
     except (NetlabError, OSError) as error:
         for line in str(error).splitlines():
             click.echo(f"{click.style('error:', fg='red', bold=True)} {line}", err=True)
         sys.exit(error.exit_status if isinstance(error, NetlabError) else 2)
+    finally:
+        gc.freeze()  # or the interpreter would spend a tenth of a short command on its last collection

@@ -90,7 +90,13 @@ class PolicyAgent:
                 await self._converge(lab, policies, changed)
         except BaseException:
             self._dirty.update(changed)
+            self._forget_verdicts()
             raise
+
+    def _forget_verdicts(self) -> None:
+        """Those that connections remember; see bpf/shortcut.h."""
+        current = self._maps.generation.get(layout.Index(0))
+        self._maps.generation.put(layout.Index(0), layout.Index((current.number if current else 0) % 0xFFFFFFFF + 1))
 
     async def _make_room(self) -> None:
         """Step 5 ahead of its turn, for the identities that no address has."""
@@ -130,6 +136,7 @@ class PolicyAgent:
                 self._admit(pod)
         self._policy.install(policies, self._identities.universe())
         self._in_force = policies
+        self._forget_verdicts()
         for pod in wired:
             self._admit(pod)
             if not core.holds(pod, pods.POLICY_IN_FORCE) and pods.node(pod) in lab.own_nodes:

@@ -161,7 +161,7 @@ FORMATS: dict[type, struct.Struct] = {
         PolicyKey: "IIIxB2s",
         PolicyEntry: "QBB6s",
         ConnectionKey: "I4sHHBBxx",
-        Connection: "QII",
+        Connection: "QII16x",
         Frontend: "4sHBxI",
         Service: "III?3x",
         Member: "I4sHxx",

@@ -80,6 +80,7 @@ class Maps:
         self.subjects = Table(folder / "subjects", layout.Index, layout.Subject)
         self.policy = Table(folder / "policy", layout.PolicyKey, layout.PolicyEntry)
         self.conntrack = Table(folder / "conntrack", layout.ConnectionKey, layout.Connection)
+        self.generation = Table(folder / "generation", layout.Index, layout.Index)
         self.services = Table(folder / "services", layout.Frontend, layout.Service)
         self.backends = Table(folder / "backends", layout.Slot, layout.Backend)
         self.members = Table(folder / "members", layout.Member, layout.Index)

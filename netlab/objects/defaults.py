@@ -54,6 +54,8 @@ def apply(obj: Obj) -> Obj:
         inner = job.get("spec", {})
         job = job | {"spec": inner | {"template": _template(inner.get("template", {}))}}
         return {**obj, "spec": _SPECS[kind] | spec | {"jobTemplate": job}}
+    if kind.name == "HorizontalPodAutoscaler" and not kind.custom and isinstance(spec, dict):
+        return {**obj, "spec": {"minReplicas": 1, **spec}}
     if kind is kinds.SECRET:
         return _secret(obj)
     if kind in (kinds.ROLE_BINDING, kinds.CLUSTER_ROLE_BINDING):

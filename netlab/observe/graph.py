@@ -1,4 +1,4 @@
-"""The lab as a picture: what there is, and how it is joined. MTUs and link states are read from the kernel."""
+"""This machine's part of the lab as a picture: what there is, and how it is joined. Links are read from the kernel."""
 
 from typing import Any
 
@@ -19,6 +19,7 @@ def describe(objects: Objects, directory: Directory, kernel: Inspector, maps: Ma
     lab = directory.lab
     tunnelled = lab.backend == "vxlan"
     living = sorted((pod for pod in objects.find(kinds.POD.name) if not pods.has_finished(pod)), key=core.key)
+    living = [pod for pod in living if pods.node(pod) in lab.own_nodes or pods.node(pod) not in lab.nodes]
     ready = {core.name(node) for node in objects.find(kinds.NODE.name) if core.holds(node, "Ready")}
 
     def link(*ends: Device, toward: str = "") -> Json:
@@ -67,7 +68,7 @@ def describe(objects: Objects, directory: Directory, kernel: Inspector, maps: Ma
                 "link": link(one.uplink.near, one.uplink.far),
                 "tunnel": link(Device(one.namespace, VXLAN_DEVICE, VXLAN_INDEX)) if tunnelled else None,
             }
-            for name, one in lab.nodes.items()
+            for name, one in lab.own_nodes.items()
         ],
         "hosts": [
             {
@@ -78,6 +79,7 @@ def describe(objects: Objects, directory: Directory, kernel: Inspector, maps: Ma
                 "link": link(one.uplink.near, one.uplink.far, toward=one.address),
             }
             for name, one in lab.hosts.items()
+            if not lab.here
         ],
         "pods": [_pod(pod, lab) | {"link": veth(pod)} for pod in living],
         "services": _services(objects),

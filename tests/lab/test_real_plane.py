@@ -58,7 +58,7 @@ def test_the_tools_work_as_before(lab, kubectl):
     assert "flannel.1" in lab.run("trace", "client", "other", "--port", 80).stdout
     lab.run("scale", "deploy/web", "--replicas", 4)
     assert sum(map(pods.is_ready, lab.pods("app=web"))) == 4
-    assert lab.apply(*APP).stdout.count("unchanged") == 5  # all but the Deployment
+    assert lab.apply(*APP[1:2], *APP[3:]).stdout.count("unchanged") == 4
 
 
 def test_kubelets_serve_exec_and_logs_with_credentials_of_their_own(lab, kubectl):

@@ -86,7 +86,7 @@ def test_a_machine_joins_is_cut_off_and_comes_back(machines, tmp_path):
     )
     assert "underlay" in first("trace near far --port 80")
     assert {row["from"] for row in second.json("matrix")} == {"default/far", "default/stranger"}
-    assert "machine-2-a" in first("graph") and "node-a" in second("graph")
+    assert "node-a" in first("graph") and "machine-2-a" in second("graph")
 
     second.run("ip", "link", "set", "wire", "down")
     eventually(lambda: ready_nodes() == ["node-a"], 30)
