@@ -10,8 +10,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#define BATCHES 21
-#define BATCH 500
+#define BATCHES 11
+#define BATCH 200
 
 static void check(int ok, const char *what)
 {

@@ -170,3 +170,17 @@ def test_cut_off_and_mangled_packets_never_pass_for_a_stranger(kernel):
         for at in chance.sample([*range(12), *range(20, len(packet))], 4):
             packet[at] = chance.choice([0, 1, 3, 6, 17, 0x45, 0x4F, 255, chance.randrange(256)])
         assert not kernel.enters(kernel.pod, packet), packet.hex()
+
+
+def test_a_remembered_verdict_covers_one_direction_and_one_source(lab, kernel):
+    def segment(source, destination, flags):
+        ends = (5000, 1500) if destination == kernel.own else (1500, 5000)
+        return IP(src=source, dst=destination) / TCP(sport=ends[0], dport=ends[1], flags=flags)
+
+    request, reply = segment(kernel.friend, kernel.own, "A"), segment(kernel.own, kernel.friend, "A")
+    assert kernel.enters(kernel.pod, segment(kernel.friend, kernel.own, "S"))
+    assert all(kernel.leaves(kernel.pod, reply) and kernel.enters(kernel.pod, request) for _ in range(3))
+    assert not kernel.leaves(kernel.pod, segment(kernel.stranger, kernel.friend, "A"))
+    with lab.having(build.cilium("revoke", "guarded", ingressDeny=[{"fromEndpoints": [build.match("friend")]}])):
+        assert kernel.leaves(kernel.pod, reply)
+        assert not kernel.enters(kernel.pod, request)
