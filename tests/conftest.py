@@ -7,22 +7,17 @@ import pytest
 
 pytest.register_assert_rewrite("kit")
 
-from kit.driver import Driver  # noqa: E402
+from kit.driver import Driver, lacking  # noqa: E402
 from kit.kubectl import Kubectl  # noqa: E402
 
 from netlab.lab import state, teardown  # noqa: E402
-
-
-def _lacking(reason):
-    """In CI everything must run."""
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 @pytest.fixture(scope="session")
 def machine():
     """A state folder of the tests' own, so that they never meet a user's lab."""
     if os.geteuid():
-        _lacking("needs root")
+        lacking("needs root")
     folder = os.environ["NETLAB_STATE_DIR"] = tempfile.mkdtemp(prefix="netlab-tests-", dir="/run")
     os.environ.pop("NETLAB_LAB", None)
     yield Path(folder)
@@ -42,7 +37,7 @@ def fresh(machine):
 def kubernetes():
     """The real kubectl and control plane, which scripts/setup --dev puts beside netlab."""
     if not all(map(shutil.which, ("kubectl", "kube-apiserver", "etcd"))):
-        _lacking("needs kubectl, kube-apiserver and etcd on the PATH")
+        lacking("needs kubectl, kube-apiserver and etcd on the PATH")
 
 
 @pytest.fixture
@@ -54,5 +49,5 @@ def kubectl(kubernetes, fresh):
 @pytest.fixture(scope="session")
 def corpus():
     if "NETLAB_CORPUS" not in os.environ:
-        _lacking("NETLAB_CORPUS does not name the folder of public manifests")
+        lacking("NETLAB_CORPUS does not name the folder of public manifests")
     return Path(os.environ["NETLAB_CORPUS"])

@@ -1,5 +1,5 @@
 # A real API server gives the account `noisy` a few seats, and answers the rest with 429 while heartbeats go on.
-# Send many requests at once with its token, as docs/real-control-plane.md does, and look at:
+# Send many requests at once with its token, as docs/topics/real-control-plane.md does, and look at:
 #   netlab get leases -n kube-node-lease
 apiVersion: netlab.local/v1
 kind: Topology

@@ -8,7 +8,7 @@ from typing import Any
 from netlab.errors import NetlabError
 from netlab.kernel import rtnl, tools
 from netlab.kernel.netlink import Netlink
-from netlab.lab import object_requests
+from netlab.lab import write_requests
 from netlab.lab.caller import Caller, Operation
 from netlab.lab.cluster import Cluster
 from netlab.objects import core, guests, kinds, pods, system, targets
@@ -58,7 +58,7 @@ async def attach_guest(
         ]
         if others:
             raise NetlabError(f"this namespace has the device {others[0]}; a lab has no link to another network")
-        answer = await object_requests.apply(cluster, caller, [pod], timeout)
+        answer = await write_requests.apply(cluster, caller, [pod], timeout)
         if rejected := answer.get("rejected"):
             raise NetlabError(rejected["message"])
         address = targets.of_pod(cluster.api.get(kinds.POD, core.key(pod)), lab).address
@@ -73,7 +73,7 @@ async def attach_guest(
 
 async def detach_guest(cluster: Cluster, caller: Caller, container: str, device: str, timeout: float) -> None:
     guest = Guest.of_container(container, device)
-    await object_requests.delete(cluster, caller, _pods(cluster, guest), timeout)
+    await write_requests.delete(cluster, caller, _pods(cluster, guest), timeout)
     cluster.machine.namespaces.remove(guest.netns)
 
 

@@ -83,6 +83,7 @@ def describe(objects: Objects, directory: Directory, kernel: Inspector, maps: Ma
         ],
         "pods": [_pod(pod, lab) | {"link": veth(pod)} for pod in living],
         "services": _services(objects),
+        "components": faults.components(lab),
         "faults": [_fault(fault, living) for fault in sorted(objects.find(kinds.FAULT.name), key=core.key)],
     }
 

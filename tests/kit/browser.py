@@ -1,13 +1,11 @@
 """Driving the web page in headless Chromium."""
 
-import os
 import shutil
 from contextlib import contextmanager
 
-import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from kit.driver import SLOWDOWN
+from kit.driver import SLOWDOWN, lacking
 
 _QUIET = [
     "--disable-gpu",
@@ -21,9 +19,7 @@ _PATIENCE = 20_000 * SLOWDOWN
 
 
 def program(*names):
-    """In CI everything must run."""
-    found = next(filter(None, map(shutil.which, names)), None)
-    return found or (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {names[0]}")
+    return next(filter(None, map(shutil.which, names)), None) or lacking(f"needs {names[0]}")
 
 
 @contextmanager

@@ -11,6 +11,8 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
+
 from netlab.lab.state import LabFolder
 
 NETLAB = str(Path(sys.executable).with_name("netlab"))
@@ -25,6 +27,11 @@ def netlab(*words, status=0, stdin=None, **options):
     assert "Traceback" not in done.stderr, done.stderr
     assert status is None or done.returncode == status, f"{words}: {done.returncode}\n{done.stdout}{done.stderr}"
     return done
+
+
+def lacking(reason):
+    """In CI everything must run."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 def manifest(*objects):

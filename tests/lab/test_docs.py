@@ -11,9 +11,9 @@ from kit.driver import NETLAB, ROOT
 
 from netlab.cli.main import COMMANDS
 from netlab.lab import state, teardown
-from netlab.objects import manifests
+from netlab.objects import manifests, sources
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -70,13 +70,24 @@ def test_manifests_in_the_docs_are_clean():
 
 
 def test_the_python_examples_pass(shell, tmp_path):
-    (tmp_path / "test_shown.py").write_text("".join(blocks(ROOT / "docs/python.md", "python")))
+    (tmp_path / "test_shown.py").write_text("".join(blocks(ROOT / "docs/topics/python.md", "python")))
     assert "2 passed" in shell(f"{sys.executable} -m pytest test_shown.py").stdout
 
 
 def test_every_command_and_page_is_listed():
     assert [name for name in COMMANDS if f"`{name}" not in (ROOT / "docs/commands.md").read_text()] == []
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in PAGES[0].read_text()] == []
+    assert [
+        name for name in sources.shipped_topologies() if f"`{name}`" not in (ROOT / "docs/labs.md").read_text()
+    ] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or re.search(rf"(?im)^#+ {anchor.replace('-', '.')}$", target.read_text()), (path, anchor)
 
 
 def test_the_demo_runs(shell):

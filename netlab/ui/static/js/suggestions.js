@@ -22,6 +22,6 @@ export function startSuggestions() {
       "#namespaces",
       workloads.map((name) => name.split("/")[0]),
     );
-    offer("#fault-targets", [...machines, ...workloads.map(short)]);
+    offer("#fault-targets", [...machines, ...graph.components, ...workloads.map(short)]);
   });
 }

@@ -1,0 +1,39 @@
+"""Waiting on a caller's behalf, with reports of progress."""
+
+import asyncio
+from collections.abc import Awaitable
+from typing import Any, TypeVar
+
+from netlab.errors import NetlabError
+from netlab.lab import report
+from netlab.lab.caller import Caller
+from netlab.lab.cluster import Cluster
+
+_PROGRESS_SECONDS = 0.2
+T = TypeVar("T")
+
+
+async def reporting(cluster: Cluster, caller: Caller, work: Awaitable[T]) -> T:
+    task = asyncio.ensure_future(work)
+    try:
+        while not (await asyncio.wait([task], timeout=_PROGRESS_SECONDS))[0]:
+            if cluster.api.topology_object():
+                now = report.summary(cluster.api)
+                await caller.send({"progress": f"{now['nodes']} nodes, {now['ready']} of {now['pods']} pods ready"})
+        return task.result()
+    finally:
+        task.cancel()
+
+
+async def within(timeout: float, work: Awaitable[T]) -> T:
+    try:
+        return await asyncio.wait_for(work, timeout or None)
+    except TimeoutError:
+        raise NetlabError(
+            f"timed out after {timeout:g} s, with the lab still starting or its API server silent"
+        ) from None
+
+
+async def wait(cluster: Cluster, caller: Caller, timeout: float) -> dict[str, Any]:
+    warnings = await reporting(cluster, caller, cluster.settle(timeout))
+    return {"summary": report.summary(cluster.api), "warnings": warnings + report.warnings(cluster.api)}
