@@ -27,7 +27,8 @@ async def reporting(cluster: Cluster, caller: Caller, work: Awaitable[T]) -> T:
 
 async def within(timeout: float, work: Awaitable[T]) -> T:
     try:
-        return await asyncio.wait_for(work, timeout or None)
+        async with asyncio.timeout(timeout):
+            return await work
     except TimeoutError:
         raise NetlabError(
             f"timed out after {timeout:g} s, with the lab still starting or its API server silent"

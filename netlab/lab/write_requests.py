@@ -1,6 +1,7 @@
 """The daemon's operations that change objects."""
 
 import asyncio
+import time
 from ipaddress import IPv4Address
 from typing import Any
 
@@ -26,6 +27,7 @@ async def _check_delays(cluster: Cluster, objects: list[Obj]) -> None:
 
 async def apply(cluster: Cluster, caller: Caller, objects: list[Obj], timeout: float) -> dict[str, Any]:
     cluster.require_api(*map(kinds.of, objects))
+    began = time.monotonic()
     try:
         await _check_delays(cluster, objects)
         if not cluster.api.topology_object():
@@ -35,7 +37,7 @@ async def apply(cluster: Cluster, caller: Caller, objects: list[Obj], timeout: f
         problem = refusal.problem
         details = {"path": problem.path, "message": problem.message, "denied": isinstance(problem, Denied)}
         return {"rejected": {"position": refusal.position, **details}}
-    settled = await wait(cluster, caller, timeout)
+    settled = await wait(cluster, caller, max(timeout - (time.monotonic() - began), 0))
     return settled | {"outcomes": applied.outcomes, "warnings": applied.warnings + settled["warnings"]}
 
 

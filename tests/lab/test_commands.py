@@ -73,7 +73,7 @@ def test_bad_input_is_named_and_changes_nothing(lab, words, message):
 
 
 def test_get_prints_as_kubectl_does(lab):
-    assert lab.run("get", "po", "-o", "wide").stdout.split()[:7] == [
+    assert lab.run("get", "po", "-o", "wide").stdout.split()[:9] == [
         "NAME",
         "READY",
         "STATUS",

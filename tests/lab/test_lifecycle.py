@@ -130,7 +130,8 @@ def test_choosing_among_labs(machine, tmp_path):
     try:
         run("up", "vxlan")
         assert "web-1" in run("get", "pods").stdout
-        run("up")
+        assert "the labs here are vxlan" in run("up", status=2).stderr
+        run("--lab", "default", "up")
         assert [line.split()[0] for line in run("ls").stdout.splitlines()] == ["NAME", "default", "vxlan"]
         assert "several labs" in run("get", "pods", status=2).stderr
         environment["NETLAB_LAB"] = "vxlan"
