@@ -12,7 +12,7 @@ from kit.driver import NETLAB, Driver, manifest
 from measures import HERE, Comparison
 
 PORT, IPERF_PORT = 7000, 7001
-SERVICES = 10_000
+SERVICES, PROXIED_SERVICES = 10_000, 1_000  # in nftables mode, kube-proxy takes many minutes over 10,000
 _ONE_CORE = ["taskset", "-c", "0"]  # both ends: waking another core costs more than the path does
 
 
@@ -110,8 +110,12 @@ def services():
 
 
 def kube_proxy():
-    for mode in ("nftables", "iptables"):
+    for mode in ("iptables", "nftables"):
         with ExitStack() as stack:
             network, found = _by_hand(stack, "vxlan")
-            through = partial(found.connect, stack.enter_context(peers.kube_proxy(network, mode, SERVICES, PORT)))
-            yield Comparison(f"the same through real kube-proxy, `{mode}`", "µs", through, "direct", found.connect, 3)
+            through = partial(
+                found.connect, stack.enter_context(peers.kube_proxy(network, mode, PROXIED_SERVICES, PORT))
+            )
+            yield Comparison(
+                f"connect, 1,000 Services, real kube-proxy, `{mode}`", "µs", through, "direct", found.connect, 3
+            )

@@ -14,6 +14,8 @@ from measures import HERE
 from netlab.kernel import netns
 from netlab.kernel.netns import Namespaces
 
+_PROXY_SECONDS = 90
+
 
 def mininet(switches, hosts, *more):
     command = ["unshare", "-n", "-m", "/usr/bin/python3", HERE / "mininet_peer.py", str(switches), str(hosts), *more]
@@ -152,11 +154,11 @@ def kube_proxy(network, mode, services, port):
             proxy = stack.enter_context(
                 reference.running(folder, "kube-proxy", *flags, *(f"--conntrack-{one}=0" for one in untouched))
             )
-        for _ in range(300):
-            tried = [*network.inside("pod1"), "timeout", "1", "bash", "-c", f": </dev/tcp/{address}/{port}"]
-            if not subprocess.run(tried, capture_output=True).returncode:
-                break
-            assert proxy.poll() is None, (folder / "kube-proxy.log").read_text()
+        tried = [*network.inside("pod1"), "timeout", "1", "bash", "-c", f": </dev/tcp/{address}/{port}"]
+        deadline = time.monotonic() + _PROXY_SECONDS
+        while subprocess.run(tried, capture_output=True).returncode:
+            if proxy.poll() is not None or time.monotonic() > deadline:
+                raise TimeoutError("".join((folder / "kube-proxy.log").read_text().splitlines(keepends=True)[-4:]))
             time.sleep(0.5)
         stack.close()  # its rules stay, and it takes no time from the measure
         yield address

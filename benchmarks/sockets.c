@@ -24,8 +24,10 @@ static void check(int ok, const char *what)
 static void serve(struct sockaddr_in *at)
 {
     int server = socket(AF_INET, SOCK_STREAM, 0);
+    struct timeval patience = {0, 100000}; /* a firewall may drop a client's reset */
     char byte;
 
+    setsockopt(server, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
     check(!bind(server, (void *)at, sizeof(*at)) && !listen(server, 4096), "listen");
     puts("listening");
     fflush(stdout);
