@@ -12,7 +12,7 @@ from kit.driver import NETLAB, Driver, manifest
 from measures import HERE, Comparison
 
 PORT, IPERF_PORT = 7000, 7001
-SERVICES, PROXIED_SERVICES = 10_000, 1_000  # in nftables mode, kube-proxy takes many minutes over 10,000
+SERVICES, PROXIED_SERVICES = 10_000, 1_000  # a real API server takes minutes to store 10,000
 _ONE_CORE = ["taskset", "-c", "0"]  # both ends: waking another core costs more than the path does
 
 
@@ -110,7 +110,7 @@ def services():
 
 
 def kube_proxy():
-    for mode in ("iptables", "nftables"):
+    for mode in ("nftables", "iptables"):
         with ExitStack() as stack:
             network, found = _by_hand(stack, "vxlan")
             through = partial(

@@ -11,7 +11,7 @@ from pathlib import Path
 from kit import build, reference
 from measures import HERE
 
-from netlab.kernel import netns
+from netlab.kernel import conntrack, netns
 from netlab.kernel.netns import Namespaces
 
 _PROXY_SECONDS = 90
@@ -160,5 +160,6 @@ def kube_proxy(network, mode, services, port):
             if proxy.poll() is not None or time.monotonic() > deadline:
                 raise TimeoutError("".join((folder / "kube-proxy.log").read_text().splitlines(keepends=True)[-4:]))
             time.sleep(0.5)
+        conntrack.forget(network.namespaces, "node1", lambda *_: True)  # the tries that came before the rules
         stack.close()  # its rules stay, and it takes no time from the measure
         yield address
