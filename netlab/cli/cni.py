@@ -34,13 +34,16 @@ def _configuration() -> dict[str, Any]:
     for field, kind in _FIELDS.items():
         if not isinstance(config.get(field, kind()), kind):
             raise _Failure(_BAD_CONFIGURATION, f"{field} must be {'text' if kind is str else 'an object'}")
+    addresses = config.get("prevResult", {}).get("ips", [])
+    if not isinstance(addresses, list) or not all(isinstance(one, dict) for one in addresses):
+        raise _Failure(_BAD_CONFIGURATION, "prevResult.ips must be a list of objects")
     return config
 
 
 def _serve(command: str, config: dict[str, Any]) -> dict[str, Any] | None:
     guest = {"container": _variable("CNI_CONTAINERID"), "device": _variable("CNI_IFNAME")}
     known = [lab.name for lab in state.labs()]
-    if command == "DEL" and (not known or config.get("lab", known[0]) not in known):
+    if command == "DEL" and (not known or (config.get("lab") or known[0]) not in known):
         return None  # its veth went with the lab
     lab = state.select(config.get("lab"))
     if not lab.is_running():

@@ -182,7 +182,7 @@ class PolicyAgent:
                 prefix = layout.Prefix(32, endpoint.address)
                 if self._ipcache.held.get(prefix, layout.Peer(0)).endpoint == index.number:
                     self._ipcache.delete(prefix)
-        # No packet can match these again, since indexes are not reused. This only makes room.
+        # Indexes are not reused, so only a remembered verdict could match these again.
         for key, connection in self._maps.conntrack.read().items():
             if key.endpoint in self._departed or connection.peer_endpoint in self._departed:
                 self._maps.conntrack.delete(key)

@@ -1,5 +1,6 @@
 """The daemon's operations for netlab-cni."""
 
+import asyncio
 import json
 import os
 import re
@@ -14,6 +15,8 @@ from netlab.lab.cluster import Cluster
 from netlab.objects import core, guests, kinds, pods, system, targets
 from netlab.objects.core import Obj
 from netlab.objects.guests import Guest
+
+_attaching = asyncio.Lock()  # or two containers could both find a pod's name free
 
 
 def _pods(cluster: Cluster, guest: Guest) -> list[Obj]:
@@ -45,27 +48,28 @@ async def attach_guest(
         raise NetlabError(f"{device!r} cannot name a device")
     if node not in lab.own_nodes:
         raise NetlabError(f"this machine has no node {node!r}, only {', '.join(lab.own_nodes)}")
-    if namespaces.exists(guest.netns) or cluster.api.find(kinds.POD.id, *core.key(pod)):
-        raise NetlabError(f"this container is attached already, or {core.title(pod)} exists")
-    if os.path.samestat(os.stat(netns), os.fstat(cluster.home.fd)):
-        raise NetlabError("this is the machine's own network namespace, and a lab has no link to that")
-    namespaces.adopt(guest.netns, netns)
-    try:
-        others = [
-            one["ifname"]
-            for one in await _devices(cluster, guest)
-            if one["ifname"] == device or ("UP" in one["flags"] and one["ifindex"] != rtnl.LOOPBACK)
-        ]
-        if others:
-            raise NetlabError(f"this namespace has the device {others[0]}; a lab has no link to another network")
-        answer = await write_requests.apply(cluster, caller, [pod], timeout)
-        if rejected := answer.get("rejected"):
-            raise NetlabError(rejected["message"])
-        address = targets.of_pod(cluster.api.get(kinds.POD, core.key(pod)), lab).address
-    except BaseException:
-        await detach_guest(cluster, caller, container, device, timeout)
-        raise
-    mac = next(one["address"] for one in await _devices(cluster, guest) if one["ifname"] == device)
+    async with _attaching:
+        if namespaces.exists(guest.netns) or cluster.api.find(kinds.POD.id, *core.key(pod)):
+            raise NetlabError(f"this container is attached already, or {core.title(pod)} exists")
+        if os.path.samestat(os.stat(netns), os.fstat(cluster.home.fd)):
+            raise NetlabError("this is the machine's own network namespace, and a lab has no link to that")
+        namespaces.adopt(guest.netns, netns)
+        try:
+            others = [
+                one["ifname"]
+                for one in await _devices(cluster, guest)
+                if one["ifname"] == device or ("UP" in one["flags"] and one["ifindex"] != rtnl.LOOPBACK)
+            ]
+            if others:
+                raise NetlabError(f"this namespace has the device {others[0]}; a lab has no link to another network")
+            answer = await write_requests.apply(cluster, caller, [pod], timeout)
+            if rejected := answer.get("rejected"):
+                raise NetlabError(rejected["message"])
+            address = targets.of_pod(cluster.api.get(kinds.POD, core.key(pod)), lab).address
+        except BaseException:
+            await detach_guest(cluster, caller, container, device, timeout)
+            raise
+        mac = next(one["address"] for one in await _devices(cluster, guest) if one["ifname"] == device)
     domains = [f"{prefix}{system.CLUSTER_DOMAIN}" for prefix in (f"{core.namespace(pod)}.svc.", "svc.", "")]
     dns = {"nameservers": [str(lab.dns_address)], "search": domains, "options": ["ndots:5"]}
     return {"address": address, "gateway": lab.nodes[node].gateway, "mac": mac, "dns": dns}

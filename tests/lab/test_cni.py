@@ -80,6 +80,7 @@ def test_refusals_have_cnis_codes_and_change_nothing(fresh, foreign):
     assert "1.0.0" in cni("VERSION", foreign, config)["supportedVersions"]
     bad = [("GC", config), ("ADD", "{"), ("ADD", config | {"cniVersion": "0.1.0"}), ("ADD", config | {"labels": []})]
     assert [cni(command, foreign, given)["code"] for command, given in bad] == [4, 6, 1, 7]
+    assert cni("CHECK", foreign, config | {"prevResult": {"ips": None}})["code"] == 7
     assert "no node 'node-z'" in cni("ADD", foreign, config | {"node": "node-z"})["msg"]
     assert "not a network namespace" in cni("ADD", __file__, config)["msg"]
     inside(foreign, "ip", "link", "add", "elsewhere", "up", "type", "bridge")
