@@ -6,6 +6,7 @@ import sys
 import tempfile
 import traceback
 
+import click
 import pytest
 
 from kit import driver
@@ -57,7 +58,7 @@ def _run(lab, *words, status=0, stdin=None, **options):
 
 def pytest_configure():
     for command in main.COMMANDS:
-        main.cli.get_command(None, command)
+        main.cli.get_command(click.Context(main.cli), command)
     manifests.load(["demo"])  # reads the schemas
     driver.Driver.run = _run
 
