@@ -31,6 +31,7 @@ _CONFIGURATIONS = {
 }
 _GROUP = "request.resource.group"
 _CUSTOM = f"{_GROUP}.contains('.') && (!{_GROUP}.endsWith('.k8s.io') || {_GROUP}.endsWith('.networking.k8s.io'))"
+_INGRESS = f"request.resource.resource == '{kinds.INGRESS.plural}'"
 _ODD_POD = (
     f"request.operation == 'CREATE' && request.resource.resource == 'pods' && {_GROUP} == '' && "
     f"('{pods.ENDPOINT}' in object.metadata.?annotations.orValue({{}}) || object.spec.containers.exists("
@@ -58,10 +59,8 @@ def configurations(certificate: bytes, gatekeeper_failure_policy: str | None) ->
             "admissionReviewVersions": ["v1"],
         }
 
-    hooks = {
-        "Validating": [hook(OWN_WEBHOOK, "check", "Fail", f"{_NOT_OURS} && (({_CUSTOM}) || ({_ODD_POD}))")],
-        "Mutating": [],
-    }
+    checked = f"{_NOT_OURS} && (({_CUSTOM}) || {_INGRESS} || ({_ODD_POD}))"
+    hooks = {"Validating": [hook(OWN_WEBHOOK, "check", "Fail", checked)], "Mutating": []}
     for word, name, path in (("Validating", "validation", "validate"), ("Mutating", "mutation", "mutate")):
         if gatekeeper_failure_policy:
             hooks[word].append(hook(f"{name}.gatekeeper.sh", path, gatekeeper_failure_policy, _NOT_THE_LABS))
@@ -116,4 +115,5 @@ class Webhook:
             validation.check(defaults.apply(obj), findings)
         if findings.errors:
             raise findings.errors[0]
+        review.by.warnings += map(str, findings.warnings)
         self._gatekeeper.check(review._replace(obj=obj))

@@ -97,6 +97,11 @@ def test_what_would_not_be_enforced_is_refused(lab, kubectl):
     kubectl("delete cnp shut")
 
 
+def test_kubectl_is_warned_of_what_netlab_leaves_out(kubectl):
+    done = kubectl.run("create", "ingress", "shop", "--rule=shop.example.com/=web:80,tls=shop", "--dry-run=server")
+    assert "spec.tls: netlab serves this Ingress over plain HTTP only" in done.stderr
+
+
 def test_gatekeeper_is_a_webhook_with_a_failure_policy(lab, kubectl):
     spec = {
         "crd": {"spec": {"names": {"kind": "Owned"}}},
