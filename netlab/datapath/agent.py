@@ -8,11 +8,14 @@ wholly by the old policy or wholly by the new:
 3. Each identity switches to the new rules.
 4. New pods are let in. Until now their veths dropped everything.
 5. Once no running program can be reading them, old entries and identities go.
+
+If a map is full, the pods that would be left with more than they are due are sealed until it has room.
 """
 
 import asyncio
 import socket
 from collections import Counter
+from contextlib import suppress
 from ipaddress import IPv4Network
 
 from netlab.client.component import Component
@@ -23,8 +26,7 @@ from netlab.datapath.policy_maps import PolicyMaps
 from netlab.kernel import bpf
 from netlab.objects import core, kinds, pods, topology
 from netlab.objects.core import Key, Obj
-from netlab.policy import catalog
-from netlab.policy.compiler import EVERYWHERE
+from netlab.policy import catalog, compiler
 from netlab.policy.identity import Identity, Reserved, is_incidental
 from netlab.policy.rules import Policy
 
@@ -79,15 +81,20 @@ class PolicyAgent:
         if selected := {key for one in policies for key in one.label_keys if is_incidental(key)} - self._selected:
             self._selected |= selected
             self._dirty.update(self._members)
+        for remedy in (self._make_room, lambda: self._seal(policies)):
+            with suppress(Full):
+                await self._attempt(lab, policies if self._in_force is None else self._in_force, policies)
+                return
+            await remedy()
+        # No pod is left that needs the old rules, and it may be they that do not fit.
+        await self._attempt(lab, policies, policies)
+
+    async def _attempt(self, lab: topology.Topology, before: list[Policy], policies: list[Policy]) -> None:
         # Taken now, since informers run whenever this awaits.
         changed = {key: self._pods.get(key) for key in self._dirty}
         self._dirty = set()
         try:
-            try:
-                await self._converge(lab, policies, changed)
-            except Full:
-                await self._make_room()
-                await self._converge(lab, policies, changed)
+            await self._converge(lab, before, policies, changed)
         except BaseException:
             self._dirty.update(changed)
             self._forget_verdicts()
@@ -107,13 +114,28 @@ class PolicyAgent:
         await asyncio.to_thread(bpf.wait_for_running_programs)
         await self._identities.remove([one for one in unused if not self._population[one]], unnamed)
 
+    async def _seal(self, policies: list[Policy]) -> None:
+        """Fail closed. This also frees the sealed pods' entries, which may be all the room that was lacking."""
+        self._policy.seal(compiler.narrowed(self._in_force or [], policies, self._identities.universe()))
+        for key in self._dirty & self._members.keys():
+            index = pods.endpoint(pod) if (pod := self._pods.get(key)) else 0
+            held = self._endpoints.held.get(layout.Index(index))
+            if held and held.identity != self._identities.pods[self._members[key]]:
+                self._departed.add(index)  # it may not keep what its old labels allowed
+        self._remove_departed()
+        self._forget_verdicts()
+        await asyncio.to_thread(bpf.wait_for_running_programs)
+        self._policy.sweep()
+
     def _resume(self) -> None:
         self._identities.adopt_stored()
         self._selected = {key for identity in self._identities.pods for key in identity.labels if is_incidental(key)}
         self._departed |= {index.number for index in self._endpoints.held} - set(map(pods.endpoint, self._pods.all()))
         self._outside = {prefix: peer for prefix, peer in self._ipcache.held.items() if not peer.endpoint}
 
-    async def _converge(self, lab: topology.Topology, policies: list[Policy], changed: dict[Key, Obj | None]) -> None:
+    async def _converge(
+        self, lab: topology.Topology, before: list[Policy], policies: list[Policy], changed: dict[Key, Obj | None]
+    ) -> None:
         self._remove_departed()
         for key, pod in changed.items():
             self._classify(key, pod)
@@ -121,20 +143,21 @@ class PolicyAgent:
             network
             for policy in policies
             for network in policy.networks
-            if network != EVERYWHERE and not network.subnet_of(lab.pod_network)
+            if network != compiler.EVERYWHERE and not network.subnet_of(lab.pod_network)
         }
         await self._identities.add((self._members[key] for key in sorted(changed) if key in self._members), networks)
         wired = [pod for key, pod in changed.items() if pod and key in self._members and pods.endpoint(pod)]
         outside = self._outside_addresses(lab, networks)
 
-        self._policy.install(policies if self._in_force is None else self._in_force, self._identities.universe())
+        self._policy.install(before, self._identities.universe())
+        self._in_force = before
         for prefix, peer in outside.items():
             self._ipcache.put(prefix, peer)
         self._outside |= outside
         for pod in wired:
             if layout.Index(pods.endpoint(pod)) in self._endpoints.held:
                 self._admit(pod)
-        self._policy.install(policies, self._identities.universe())
+        self._policy.install(policies, self._identities.universe(), unseal=True)
         self._in_force = policies
         self._forget_verdicts()
         for pod in wired:

@@ -37,7 +37,7 @@ class Table(Generic[K, V]):
             self.map.put(self._key.pack(*key), self._value.pack(*value))
         except OSError as error:
             if error.errno in (errno.E2BIG, errno.ENOSPC):
-                advice = "what does not fit is not in force until something is deleted"
+                advice = "what does not fit passes no packet until something is deleted"
                 raise Full(f"BPF map {self.name} is full at {self.map.capacity:,} entries; {advice}") from None
             raise
 

@@ -27,17 +27,19 @@ class PolicyMaps:
         self._sets: dict[RuleSet, _Written] = {}
         # What an earlier daemon wrote stays in force until it has been replaced.
         self._retired = list(maps.policy.read())
-        used = [key.set for key in self._retired] + [number for sets in self._subjects.held.values() for number in sets]
+        used = self._used().union(key.set for key in self._retired)
         self._numbers = itertools.count(max(used, default=0) + 1)
         self._installed: tuple[list[Policy], Universe] | None = None
+        self._sealed: set[int] = set()
 
-    def install(self, policies: list[Policy], universe: Universe) -> None:
+    def install(self, policies: list[Policy], universe: Universe, *, unseal: bool = False) -> None:
         """If this fails, say on a full map, every identity keeps the policy that it had."""
-        if self._installed == (policies, universe):
+        sealed = set() if unseal else self._sealed
+        if self._installed == (policies, universe) and sealed == self._sealed:
             return
         for index in [index for index in self._subjects.held if index.number not in universe.pods]:
             self._subjects.delete(index)
-        wanted = compiler.rule_sets(policies, universe)
+        wanted = {whose: one for whose, one in compiler.rule_sets(policies, universe).items() if whose[0] not in sealed}
         fresh = [rule_set for rule_set in dict.fromkeys(wanted.values()) if rule_set not in self._sets]
         try:
             self._sets.update({rule_set: _Written(next(self._numbers)) for rule_set in fresh})
@@ -48,13 +50,25 @@ class PolicyMaps:
                 for key in self._sets.pop(rule_set).entries:
                     self._policy.delete(key)
             raise
-        for number in universe.pods:
+        for number in universe.pods.keys() - sealed:
             sets = (wanted.get((number, direction)) for direction in Direction)
             subject = layout.Subject(*(0 if one is None else self._sets[one].number for one in sets))
             self._subjects.put(layout.Index(number), subject)
         for rule_set in self._sets.keys() - set(wanted.values()):
             self._retired += self._sets.pop(rule_set).entries
-        self._installed = policies, universe
+        self._installed, self._sealed = (policies, universe), sealed
+
+    def seal(self, identities: set[int]) -> None:
+        """Their pods pass no packet until an install unseals them. The sets that only they had are retired."""
+        self._installed, self._sealed = None, self._sealed | identities
+        for number in identities:
+            self._subjects.delete(layout.Index(number))
+        used = self._used()
+        for rule_set in [rule_set for rule_set, written in self._sets.items() if written.number not in used]:
+            self._retired += self._sets.pop(rule_set).entries
+
+    def _used(self) -> set[int]:
+        return {number for sets in self._subjects.held.values() for number in sets}
 
     def _fill(self, rule_set: RuleSet, universe: Universe) -> None:
         # A set in force changes here only for identities that no address has yet, or has any more.
@@ -86,8 +100,11 @@ class PolicyMaps:
 
     def sweep(self) -> None:
         """Delete replaced sets. No program may still be reading them."""
-        while self._retired:
-            self._policy.delete(self._retired.pop())
+        used = self._used()
+        for key in self._retired:
+            if key.set not in used:
+                self._policy.delete(key)
+        self._retired = [key for key in self._retired if key.set in used]
         proxied = (written for rule_set, written in self._sets.items() if any(rule.requests for rule in rule_set.rules))
         requests.keep_only(self._maps, {entry.requests for written in proxied for entry in written.entries.values()})
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from kit import build, offline, remains
-from kit.driver import SLOWDOWN, Driver, manifest
+from kit.driver import SLOWDOWN, Driver, manifest, reasons
 
 from netlab.datapath import loader
 from netlab.kernel import libc
@@ -105,9 +105,14 @@ def test_pods_that_a_policy_has_no_room_for_can_be_deleted_again(fresh, monkeypa
     assert lab.allows("p0", "c", 80, http={})
 
 
-def test_a_policy_that_does_not_fit_leaves_the_one_before_in_force(fresh, monkeypatch):
+def admitting(name, app, first, count):
+    """It takes `count` entries."""
+    return build.policy(name, app, ingress=[{"ports": [{"port": first + 2 * n} for n in range(count)]}])
+
+
+def test_a_policy_that_only_allows_and_does_not_fit_leaves_the_one_before_in_force(fresh, monkeypatch):
     lab = up_with_a_small_map(fresh, monkeypatch, "policy", 16)
-    wide = build.policy("wide", "c", ingress=[{"ports": [{"port": port} for port in range(80, 160, 2)]}])
+    wide = admitting("wide", "c", 80, 40)
     assert "BPF map policy is full" in lab.apply(wide, build.pod("later", labels={"app": "c"}), status=2).stderr
     assert "BPF map policy is full" in lab.run("status").stderr
     assert is_as_it_began(lab)
@@ -115,6 +120,41 @@ def test_a_policy_that_does_not_fit_leaves_the_one_before_in_force(fresh, monkey
     lab.delete(wide)
     assert pods.is_ready(lab.get("Pod", "later"))
     assert is_as_it_began(lab)
+
+
+def test_a_stricter_policy_that_does_not_fit_seals_its_pods_and_no_others(fresh, monkeypatch):
+    lab, wide = up_with_a_small_map(fresh, monkeypatch, "policy", 16), admitting("wide", "b", 1000, 40)
+    lab.apply(admitting("p", "c", 80, 1))
+    assert "BPF map policy is full" in lab.apply(wide, status=2).stderr
+    with lab.recording_drops() as drops:
+        assert not lab.allows("a", "b", 80)
+    assert {reason for reason, _ in reasons(drops)} == {"DROP_EP_NOT_READY"}
+    assert lab.allows("a", "c", 80, http={})
+    remains.kill_daemon(lab)
+    assert "BPF map policy is full" in lab.run("up", status=2).stderr
+    assert not lab.allows("a", "b", 80)
+    lab.delete(wide)
+    assert lab.allows("a", "b", 80, http={})
+    assert lab.allows("a", "c", 80, http={})
+
+
+def test_a_pod_whose_new_labels_do_not_fit_loses_what_the_old_ones_allowed(fresh, monkeypatch):
+    lab, wide = up_with_a_small_map(fresh, monkeypatch, "policy", 16), admitting("wide", "strict", 1000, 40)
+    lab.apply(wide)
+    assert "BPF map policy is full" in lab.apply(build.pod("b", "node-b", labels={"app": "strict"}), status=2).stderr
+    assert not lab.allows("a", "b", 80)
+    lab.delete(wide)
+    assert lab.allows("a", "b", 80, http={})
+
+
+def test_a_policy_that_fits_only_in_place_of_the_old_one_is_put_there(fresh, monkeypatch):
+    lab = up_with_a_small_map(fresh, monkeypatch, "policy", 16)
+    lab.apply(admitting("p", "c", 1000, 12))
+    lab.apply(admitting("p", "c", 80, 12))
+    remains.kill_daemon(lab)
+    lab.run("up")
+    assert lab.allows("a", "c", 80, http={})
+    assert not lab.allows("a", "c", 1000)
 
 
 @pytest.mark.parametrize("name", ["services", "backends"])
