@@ -9,13 +9,12 @@ wholly by the old policy or wholly by the new:
 4. New pods are let in. Until now their veths dropped everything.
 5. Once no running program can be reading them, old entries and identities go.
 
-If a map is full, the pods that would be left with more than they are due are sealed until it has room.
+A full map stops none of this. The pods that it has no room for are sealed, and the others go on.
 """
 
 import asyncio
 import socket
 from collections import Counter
-from contextlib import suppress
 from ipaddress import IPv4Network
 
 from netlab.client.component import Component
@@ -26,7 +25,8 @@ from netlab.datapath.policy_maps import PolicyMaps
 from netlab.kernel import bpf
 from netlab.objects import core, kinds, pods, topology
 from netlab.objects.core import Key, Obj
-from netlab.policy import catalog, compiler
+from netlab.policy import catalog
+from netlab.policy.compiler import EVERYWHERE
 from netlab.policy.identity import Identity, Reserved, is_incidental
 from netlab.policy.rules import Policy
 
@@ -81,20 +81,17 @@ class PolicyAgent:
         if selected := {key for one in policies for key in one.label_keys if is_incidental(key)} - self._selected:
             self._selected |= selected
             self._dirty.update(self._members)
-        for remedy in (self._make_room, lambda: self._seal(policies)):
-            with suppress(Full):
-                await self._attempt(lab, policies if self._in_force is None else self._in_force, policies)
-                return
-            await remedy()
-        # No pod is left that needs the old rules, and it may be they that do not fit.
-        await self._attempt(lab, policies, policies)
+        try:
+            await self._attempt(lab, policies)
+        except Full:
+            await self._attempt(lab, policies)  # step 5 may have made room
 
-    async def _attempt(self, lab: topology.Topology, before: list[Policy], policies: list[Policy]) -> None:
+    async def _attempt(self, lab: topology.Topology, policies: list[Policy]) -> None:
         # Taken now, since informers run whenever this awaits.
         changed = {key: self._pods.get(key) for key in self._dirty}
         self._dirty = set()
         try:
-            await self._converge(lab, before, policies, changed)
+            await self._converge(lab, policies, changed)
         except BaseException:
             self._dirty.update(changed)
             self._forget_verdicts()
@@ -105,37 +102,13 @@ class PolicyAgent:
         current = self._maps.generation.get(layout.Index(0))
         self._maps.generation.put(layout.Index(0), layout.Index((current.number if current else 0) % 0xFFFFFFFF + 1))
 
-    async def _make_room(self) -> None:
-        """Step 5 ahead of its turn, for the identities that no address has."""
-        held = {peer.identity for peer in self._ipcache.held.values()}
-        held |= {endpoint.identity for endpoint in self._endpoints.held.values()}
-        unused = [one for one, number in self._identities.pods.items() if number not in held]
-        unnamed = [one for one, number in self._identities.networks.items() if number not in held]
-        await asyncio.to_thread(bpf.wait_for_running_programs)
-        await self._identities.remove([one for one in unused if not self._population[one]], unnamed)
-
-    async def _seal(self, policies: list[Policy]) -> None:
-        """Fail closed. This also frees the sealed pods' entries, which may be all the room that was lacking."""
-        self._policy.seal(compiler.narrowed(self._in_force or [], policies, self._identities.universe()))
-        for key in self._dirty & self._members.keys():
-            index = pods.endpoint(pod) if (pod := self._pods.get(key)) else 0
-            held = self._endpoints.held.get(layout.Index(index))
-            if held and held.identity != self._identities.pods[self._members[key]]:
-                self._departed.add(index)  # it may not keep what its old labels allowed
-        self._remove_departed()
-        self._forget_verdicts()
-        await asyncio.to_thread(bpf.wait_for_running_programs)
-        self._policy.sweep()
-
     def _resume(self) -> None:
         self._identities.adopt_stored()
         self._selected = {key for identity in self._identities.pods for key in identity.labels if is_incidental(key)}
         self._departed |= {index.number for index in self._endpoints.held} - set(map(pods.endpoint, self._pods.all()))
         self._outside = {prefix: peer for prefix, peer in self._ipcache.held.items() if not peer.endpoint}
 
-    async def _converge(
-        self, lab: topology.Topology, before: list[Policy], policies: list[Policy], changed: dict[Key, Obj | None]
-    ) -> None:
+    async def _converge(self, lab: topology.Topology, policies: list[Policy], changed: dict[Key, Obj | None]) -> None:
         self._remove_departed()
         for key, pod in changed.items():
             self._classify(key, pod)
@@ -143,31 +116,50 @@ class PolicyAgent:
             network
             for policy in policies
             for network in policy.networks
-            if network != compiler.EVERYWHERE and not network.subnet_of(lab.pod_network)
+            if network != EVERYWHERE and not network.subnet_of(lab.pod_network)
         }
         await self._identities.add((self._members[key] for key in sorted(changed) if key in self._members), networks)
         wired = [pod for key, pod in changed.items() if pod and key in self._members and pods.endpoint(pod)]
         outside = self._outside_addresses(lab, networks)
 
-        self._policy.install(before, self._identities.universe())
-        self._in_force = before
+        self._install(policies if self._in_force is None else self._in_force)
+        full = None
         for prefix, peer in outside.items():
-            self._ipcache.put(prefix, peer)
-        self._outside |= outside
+            try:
+                self._ipcache.put(prefix, peer)
+                self._outside[prefix] = peer
+            except Full as error:
+                full = error
         for pod in wired:
             if layout.Index(pods.endpoint(pod)) in self._endpoints.held:
                 self._admit(pod)
-        self._policy.install(policies, self._identities.universe(), unseal=True)
+        full = self._install(policies) or full
         self._in_force = policies
         self._forget_verdicts()
         for pod in wired:
-            self._admit(pod)
-            if not core.holds(pod, pods.POLICY_IN_FORCE) and pods.node(pod) in lab.own_nodes:
-                cleared = await self._component.update_status(pod, core.with_condition(pod, pods.POLICY_IN_FORCE, True))
-                if cleared:
-                    message = f"wrote identity {self._identities.pods[self._members[core.key(pod)]]} to the maps"
-                    self._component.event(pod, "datapath", "PolicyInForce", message)
+            number = self._identities.pods[self._members[core.key(pod)]]
+            if refused := self._admit(pod):
+                full = refused
+            elif pods.node(pod) in lab.own_nodes and not self._policy.is_sealed(number):
+                await self._clear(pod, number)
         await self._collect(policies, networks, outside)
+        if full:
+            raise full
+
+    def _install(self, policies: list[Policy]) -> Full | None:
+        """Rules cannot tell the addresses of a network that the ipcache lacks, so their pods are withheld."""
+        universe = self._identities.universe()
+        missing = {network for network in self._identities.networks if _prefix(network) not in self._ipcache.held}
+        blind = (policy for policy in policies if missing and missing & policy.networks)
+        withheld = {number for policy in blind for number in universe.select(policy.subject)}
+        return self._policy.install(policies, universe, withheld)
+
+    async def _clear(self, pod: Obj, identity: int) -> None:
+        """Tell its kubelet that it may start."""
+        if core.holds(pod, pods.POLICY_IN_FORCE):
+            return
+        if await self._component.update_status(pod, core.with_condition(pod, pods.POLICY_IN_FORCE, True)):
+            self._component.event(pod, "datapath", "PolicyInForce", f"wrote identity {identity} to the maps")
 
     def _classify(self, key: Key, pod: Obj | None) -> None:
         if old := self._members.pop(key, None):
@@ -189,12 +181,18 @@ class PolicyAgent:
                 found[layout.Prefix(32, socket.inet_aton(address))] = layout.Peer(identity, 0, node.index)
         return found
 
-    def _admit(self, pod: Obj) -> None:
+    def _admit(self, pod: Obj) -> Full | None:
         index, address = pods.endpoint(pod), socket.inet_aton(pods.address(pod))
         number = self._identities.pods[self._members[core.key(pod)]]
         node = index // topology.ENDPOINTS_PER_NODE
-        self._ipcache.put(layout.Prefix(32, address), layout.Peer(number, index, node))
-        self._endpoints.put(layout.Index(index), layout.Endpoint(address, number, node))
+        try:
+            self._ipcache.put(layout.Prefix(32, address), layout.Peer(number, index, node))
+            self._endpoints.put(layout.Index(index), layout.Endpoint(address, number, node))
+        except Full as error:
+            self._endpoints.delete(layout.Index(index))  # it may not keep what its old labels allowed
+            self._ipcache.delete(layout.Prefix(32, address))
+            return error
+        return None
 
     def _remove_departed(self) -> None:
         if not self._departed:
@@ -220,10 +218,10 @@ class PolicyAgent:
             await asyncio.to_thread(bpf.wait_for_running_programs)
             for prefix in stale:
                 self._ipcache.delete(prefix)
-        self._outside = outside
+                del self._outside[prefix]
         if unused or unnamed or self._policy.has_retired:
             await asyncio.to_thread(bpf.wait_for_running_programs)
             await self._identities.remove(unused, unnamed)
             self._population = +self._population
-            self._policy.install(policies, self._identities.universe())
+            self._install(policies)
             self._policy.sweep()

@@ -37,9 +37,12 @@ class Table(Generic[K, V]):
             self.map.put(self._key.pack(*key), self._value.pack(*value))
         except OSError as error:
             if error.errno in (errno.E2BIG, errno.ENOSPC):
-                advice = "what does not fit passes no packet until something is deleted"
-                raise Full(f"BPF map {self.name} is full at {self.map.capacity:,} entries; {advice}") from None
+                raise self.full() from None
             raise
+
+    def full(self) -> Full:
+        advice = "what does not fit passes no packet until something is deleted"
+        return Full(f"BPF map {self.name} is full at {self.map.capacity:,} entries; {advice}")
 
     def delete(self, key: K) -> None:
         self.map.delete(self._key.pack(*key))

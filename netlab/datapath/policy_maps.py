@@ -3,7 +3,7 @@
 import itertools
 
 from netlab.datapath import layout, requests
-from netlab.datapath.maps import Maps, Mirror
+from netlab.datapath.maps import Full, Maps, Mirror
 from netlab.policy import compiler
 from netlab.policy.compiler import Match, RuleSet, Universe
 from netlab.policy.rules import Direction, Policy, Rule
@@ -27,54 +27,48 @@ class PolicyMaps:
         self._sets: dict[RuleSet, _Written] = {}
         # What an earlier daemon wrote stays in force until it has been replaced.
         self._retired = list(maps.policy.read())
-        used = self._used().union(key.set for key in self._retired)
+        used = [key.set for key in self._retired] + [number for sets in self._subjects.held.values() for number in sets]
         self._numbers = itertools.count(max(used, default=0) + 1)
-        self._installed: tuple[list[Policy], Universe] | None = None
-        self._sealed: set[int] = set()
+        self._size = len(self._retired)
+        self._installed: tuple[list[Policy], Universe, set[int]] | None = None
 
-    def install(self, policies: list[Policy], universe: Universe, *, unseal: bool = False) -> None:
-        """If this fails, say on a full map, every identity keeps the policy that it had."""
-        sealed = set() if unseal else self._sealed
-        if self._installed == (policies, universe) and sealed == self._sealed:
-            return
-        for index in [index for index in self._subjects.held if index.number not in universe.pods]:
+    def install(self, policies: list[Policy], universe: Universe, withheld: set[int]) -> Full | None:
+        """Identities that are withheld, or do not fit, are sealed: with no subject, their pods pass no packet."""
+        if self._installed == (policies, universe, withheld):
+            return None
+        self._installed, full, open_to = None, None, universe.pods.keys() - withheld
+        for index in [index for index in self._subjects.held if index.number not in open_to]:
             self._subjects.delete(index)
-        wanted = {whose: one for whose, one in compiler.rule_sets(policies, universe).items() if whose[0] not in sealed}
-        fresh = [rule_set for rule_set in dict.fromkeys(wanted.values()) if rule_set not in self._sets]
-        try:
-            self._sets.update({rule_set: _Written(next(self._numbers)) for rule_set in fresh})
-            for rule_set in dict.fromkeys(wanted.values()):
-                self._fill(rule_set, universe)
-        except BaseException:
-            for rule_set in fresh:
-                for key in self._sets.pop(rule_set).entries:
-                    self._policy.delete(key)
-            raise
-        for number in universe.pods.keys() - sealed:
-            sets = (wanted.get((number, direction)) for direction in Direction)
-            subject = layout.Subject(*(0 if one is None else self._sets[one].number for one in sets))
-            self._subjects.put(layout.Index(number), subject)
-        for rule_set in self._sets.keys() - set(wanted.values()):
+        wanted = compiler.rule_sets(policies, universe)
+        # Sets in force have the first claim on what room there is.
+        in_turn = sorted(dict.fromkeys(wanted.values()), key=lambda rule_set: rule_set not in self._sets)
+        filled = {rule_set for rule_set in in_turn if self._fill(rule_set, universe)}
+        for number in open_to:
+            sets = [wanted.get((number, direction)) for direction in Direction]
+            try:
+                if not all(one is None or one in filled for one in sets):
+                    raise self._policy.full()
+                subject = layout.Subject(*(0 if one is None else self._sets[one].number for one in sets))
+                self._subjects.put(layout.Index(number), subject)
+            except Full as error:
+                self._subjects.delete(layout.Index(number))
+                full = error
+        for rule_set in self._sets.keys() - filled:
             self._retired += self._sets.pop(rule_set).entries
-        self._installed, self._sealed = (policies, universe), sealed
+        self._installed = None if full else (policies, universe, withheld)
+        return full
 
-    def seal(self, identities: set[int]) -> None:
-        """Their pods pass no packet until an install unseals them. The sets that only they had are retired."""
-        self._installed, self._sealed = None, self._sealed | identities
-        for number in identities:
-            self._subjects.delete(layout.Index(number))
-        used = self._used()
-        for rule_set in [rule_set for rule_set, written in self._sets.items() if written.number not in used]:
-            self._retired += self._sets.pop(rule_set).entries
+    def is_sealed(self, identity: int) -> bool:
+        return layout.Index(identity) not in self._subjects.held
 
-    def _used(self) -> set[int]:
-        return {number for sets in self._subjects.held.values() for number in sets}
-
-    def _fill(self, rule_set: RuleSet, universe: Universe) -> None:
+    def _fill(self, rule_set: RuleSet, universe: Universe) -> bool:
+        """Whether it fits. If not, nothing is written."""
         # A set in force changes here only for identities that no address has yet, or has any more.
+        if rule_set not in self._sets:
+            self._sets[rule_set] = _Written(next(self._numbers))
         written = self._sets[rule_set]
         if written.universe is universe:
-            return
+            return True
         written.universe = None
         wanted = {
             _key(written.number, match): layout.PolicyEntry(
@@ -82,14 +76,19 @@ class PolicyMaps:
             )
             for match, rules in compiler.entries(rule_set, universe).items()
         }
+        if self._size + len(wanted) - len(written.entries) > self._policy.map.capacity:
+            return False
         for key in written.entries.keys() - wanted.keys():
             self._policy.delete(key)
             del written.entries[key]
+            self._size -= 1
         for key, entry in wanted.items():
             if written.entries.get(key) != entry:
                 self._policy.put(key, entry)
+                self._size += key not in written.entries
                 written.entries[key] = entry
-        written.entries, written.universe = wanted, universe
+        written.universe = universe
+        return True
 
     def _requests(self, rules: list[Rule]) -> bytes:
         return requests.save(self._maps, rules) if rules[0].requests else requests.NONE
@@ -100,11 +99,9 @@ class PolicyMaps:
 
     def sweep(self) -> None:
         """Delete replaced sets. No program may still be reading them."""
-        used = self._used()
-        for key in self._retired:
-            if key.set not in used:
-                self._policy.delete(key)
-        self._retired = [key for key in self._retired if key.set in used]
+        while self._retired:
+            self._policy.delete(self._retired.pop())
+            self._size -= 1
         proxied = (written for rule_set, written in self._sets.items() if any(rule.requests for rule in rule_set.rules))
         requests.keep_only(self._maps, {entry.requests for written in proxied for entry in written.entries.values()})
 

@@ -86,16 +86,6 @@ def rule_sets(policies: Iterable[Policy], universe: Universe) -> dict[tuple[int,
     return found
 
 
-def narrowed(before: Iterable[Policy], after: Iterable[Policy], universe: Universe) -> set[int]:
-    """The identities that may lose something by a change: all for which it does more than add plain allows."""
-    old, found = rule_sets(before, universe), set()
-    for (number, direction), new in rule_sets(after, universe).items():
-        kept = set(old[number, direction].rules) if (number, direction) in old else {NOT_ISOLATED}
-        if kept.difference(new.rules) or any(rule.action is not Action.ALLOW for rule in set(new.rules) - kept):
-            found.add(number)
-    return found
-
-
 def entries(rule_set: RuleSet, universe: Universe) -> dict[Match, list[Rule]]:
     """For each entry the rules that cover it, the deciding one first."""
     found: dict[Match, list[Rule]] = defaultdict(list)

@@ -110,32 +110,39 @@ def admitting(name, app, first, count):
     return build.policy(name, app, ingress=[{"ports": [{"port": first + 2 * n} for n in range(count)]}])
 
 
-def test_a_policy_that_only_allows_and_does_not_fit_leaves_the_one_before_in_force(fresh, monkeypatch):
-    lab = up_with_a_small_map(fresh, monkeypatch, "policy", 16)
-    wide = admitting("wide", "c", 80, 40)
-    assert "BPF map policy is full" in lab.apply(wide, build.pod("later", labels={"app": "c"}), status=2).stderr
-    assert "BPF map policy is full" in lab.run("status").stderr
-    assert is_as_it_began(lab)
-    assert not lab.allows("a", "later", 81)
-    lab.delete(wide)
-    assert pods.is_ready(lab.get("Pod", "later"))
-    assert is_as_it_began(lab)
-
-
-def test_a_stricter_policy_that_does_not_fit_seals_its_pods_and_no_others(fresh, monkeypatch):
+def test_a_policy_that_does_not_fit_seals_its_pods_and_no_others(fresh, monkeypatch):
     lab, wide = up_with_a_small_map(fresh, monkeypatch, "policy", 16), admitting("wide", "b", 1000, 40)
-    lab.apply(admitting("p", "c", 80, 1))
-    assert "BPF map policy is full" in lab.apply(wide, status=2).stderr
+    later = build.pod("later", labels={"app": "b"})
+    assert "BPF map policy is full" in lab.apply(wide, later, admitting("p", "c", 80, 1), status=2).stderr
+    assert "BPF map policy is full" in lab.run("status").stderr
     with lab.recording_drops() as drops:
         assert not lab.allows("a", "b", 80)
+        assert not lab.allows("a", "later", 1000)
     assert {reason for reason, _ in reasons(drops)} == {"DROP_EP_NOT_READY"}
+    assert not pods.is_ready(lab.get("Pod", "later"))
     assert lab.allows("a", "c", 80, http={})
     remains.kill_daemon(lab)
     assert "BPF map policy is full" in lab.run("up", status=2).stderr
     assert not lab.allows("a", "b", 80)
+    assert lab.allows("a", "c", 80, http={})
     lab.delete(wide)
     assert lab.allows("a", "b", 80, http={})
-    assert lab.allows("a", "c", 80, http={})
+    assert pods.is_ready(lab.get("Pod", "later"))
+
+
+def test_exceptions_that_do_not_fit_open_nothing_and_leave_nothing_behind(fresh, monkeypatch):
+    lab = up_with_a_small_map(fresh, monkeypatch, "ipcache", 24)
+    excepted = [f"{address}/32" for address in (*(f"198.51.100.{n}" for n in range(30)), build.OUTSIDE)]
+    wide = build.policy("wide", "a", egress=[{"to": [{"ipBlock": {"cidr": "0.0.0.0/0", "except": excepted}}]}])
+    lab.apply(build.topology(hosts=build.HOSTS))
+    with offline.programs(lab) as kernel:
+        before = kernel.maps.ipcache.read()
+        assert "BPF map ipcache is full" in lab.apply(wide, status=2).stderr
+        assert not lab.allows("a", build.OUTSIDE, 80)
+        assert lab.allows("b", build.OUTSIDE, 80, http={})
+        lab.delete(wide)
+        assert kernel.maps.ipcache.read() == before
+    assert lab.allows("a", build.OUTSIDE, 80, http={})
 
 
 def test_a_pod_whose_new_labels_do_not_fit_loses_what_the_old_ones_allowed(fresh, monkeypatch):
