@@ -7,14 +7,14 @@ from typing import NamedTuple
 from netlab.admission import celpolicies, constraints, matching
 from netlab.admission.config import Config
 from netlab.admission.constraints import Constraint
-from netlab.admission.request import Request, for_audit
+from netlab.admission.request import Request, for_audit, for_review
 from netlab.admission.sandbox import Failure, Sandbox
 from netlab.admission.snapshot import Snapshot
 from netlab.objects import core, dumps, kinds, system
 from netlab.objects.core import Key, Obj
 from netlab.objects.gatekeeper_spec import AUDIT
 from netlab.objects.kinds import Kind
-from netlab.objects.review import ADMIN
+from netlab.objects.review import Requester, Review
 
 _LEFT_OUT = (kinds.TOPOLOGY, kinds.FAULT, kinds.EXPECTATION, kinds.IDENTITY, kinds.RESOLVED_NAME)
 _EVER_CHANGING = (kinds.LEASE, kinds.EVENT)
@@ -119,9 +119,9 @@ class Auditor:
         reports = []
         for binding in celpolicies.bindings(snapshot, kinds.VALIDATING_BINDING):
             report = Report(binding.obj, [action.lower() for action in binding.obj["spec"]["validationActions"]])
-            for request in (one for _, requests in _requests(snapshot) for one in requests if binding.matches(one)):
-                obj = request.objects[0]
-                request.fields.update(operation="CREATE", userInfo={"username": ADMIN.name, "groups": ADMIN.groups})
+            for audited in (one for _, requests in _requests(snapshot) for one in requests if binding.matches(one)):
+                obj = audited.objects[0]
+                request = for_review(Review("CREATE", audited.kind, obj, None, Requester()), snapshot)
                 try:
                     for params in binding.params(request, snapshot):
                         answer = binding.run(request, params, self._sandbox)

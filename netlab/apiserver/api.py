@@ -185,6 +185,7 @@ class Api:
         review = Review("UPDATE" if old else "CREATE", kind, obj, old, by)
         if reviewed and (mutated := self._gate.mutate(review)) != obj:
             obj = shapes.conform(kind, mutated, findings)
+            by.warnings += (f"a mutation set {unknown}" for unknown in findings.warnings)
             obj = obj if findings.errors else defaults.apply(obj)
         if not findings.errors:
             validation.check(obj, findings)

@@ -1,6 +1,7 @@
 """The fields of Kubernetes' own admission policies, and of their bindings."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from netlab.errors import FieldPath
@@ -110,3 +111,15 @@ def _resources(path: FieldPath, match: Obj, kind: kinds.Kind, findings: Findings
             for at, resource in enumerate(rule.get("resources", ()) if field == "resourceRules" else ()):
                 if "/" in resource:
                     findings.warn((*here, "resources", at), "not enforced on subresources: netlab reviews none")
+                else:
+                    check_matchable((*here, "resources", at), resource, "plural", rule.get("apiGroups", ()), findings)
+
+
+def check_matchable(path: FieldPath, word: str, form: str, groups: Sequence[str], findings: Findings) -> None:
+    """A built-in kind in another form than its `name` or `plural`, or under another group, matches nothing."""
+    if not (kind := kinds.find(word)) or not {one.group for one in kinds.ALL.values()}.issuperset({*groups} - {"*"}):
+        return
+    if word != (right := getattr(kind, form)):
+        findings.warn(path, f"{word!r} matches nothing; did you mean {right!r}?")
+    elif groups and not {"*", kind.group}.intersection(groups):
+        findings.warn(path, f"{word!r} matches nothing in these groups; its own is {kind.group!r}")

@@ -129,7 +129,14 @@ def check_match(match: Obj, findings: Findings) -> None:
     for field in ("namespaces", "excludedNamespaces"):
         for at, glob in enumerate(match.get(field, ())):
             _glob((*path, field, at), glob, findings)
+    for number, entry in enumerate(match.get("kinds", ())):
+        check_kinds((*path, "kinds", number), entry, entry.get("apiGroups", ()), findings)
     _glob((*path, "name"), match.get("name", ""), findings)
+
+
+def check_kinds(path: FieldPath, entry: Obj, groups: list[str], findings: Findings) -> None:
+    for at, name in enumerate(entry.get("kinds", ())):
+        celpolicy_spec.check_matchable((*path, "kinds", at), name, "name", groups, findings)
 
 
 def _glob(path: FieldPath, glob: str, findings: Findings) -> None:

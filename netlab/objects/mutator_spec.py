@@ -91,6 +91,7 @@ def _apply_to(entries: list[Obj], findings: Findings) -> None:
         for field in ("groups", "versions", "kinds"):
             if not entry.get(field) or any("*" in one for one in entry[field]):
                 findings.error(("spec", "applyTo", number, field), "needs at least one, spelt out with no *")
+        gatekeeper_spec.check_kinds(("spec", "applyTo", number), entry, entry.get("groups", []), findings)
         for at, operation in enumerate(entry.get("operations", ())):
             findings.one_of(("spec", "applyTo", number, "operations", at), operation, "CREATE", "UPDATE", "*")
 

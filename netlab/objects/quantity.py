@@ -20,6 +20,15 @@ def exact(value: str | float) -> Fraction:
     return Fraction(found[1]) * _SUFFIXES[found[2]]
 
 
+def as_text(value: object) -> object:
+    """A bare number as Kubernetes stores it: 0.5 is "500m". Anything else is left for validation to judge."""
+    if isinstance(value, int | float) and _QUANTITY.fullmatch(str(value)):
+        for suffix in (*"EPTGMk", "", *"mun") if value else ("",):
+            if (count := exact(value) / _SUFFIXES[suffix]).denominator == 1:
+                return f"{count}{suffix}"
+    return value
+
+
 @lru_cache(maxsize=1024)
 def millis(value: str | float) -> int:
     """In thousandths, rounded up, as Kubernetes counts CPU."""

@@ -1,7 +1,7 @@
 """Checking an object's fields and their types.
 
 A schema is `str`, `int`, `bool`, `object` (anything), a tuple of these (any one), a list of one schema,
-a `Map`, a dictionary of fields, or a `Model` that names one of Kubernetes' own types.
+a `Map`, a dictionary of fields, `quantity.as_text`, or a `Model` that names one of Kubernetes' own types.
 """
 
 import importlib.util
@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from netlab.errors import FieldPath, suggestion
+from netlab.objects import quantity
 from netlab.objects.findings import Findings
 
 
@@ -43,9 +44,10 @@ _SCALARS: dict[str, Any] = {
     "meta_v1.FieldsV1": object,
     "runtime.RawExtension": object,
     "util_intstr.IntOrString": (int, str),
-    "resource.Quantity": QUANTITY,
+    "resource.Quantity": quantity.as_text,
 }
 _TEXT_MAPS = ("labels", "annotations", "matchLabels", "nodeSelector", "selector")
+_QUANTITY_MAPS = ("limits", "requests", "overhead", "capacity", "allocatable", "hard")
 _NOUNS = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
 
 
@@ -70,6 +72,8 @@ def fields(model: Model) -> dict[str, Any]:
         schema = _SCALARS.get(inner) or _SCALARS.get(f"{module}.{target}") or Model(module, target)
         if inner == "dict" and name in _TEXT_MAPS:
             schema = Map(str)
+        if inner == "dict" and name in _QUANTITY_MAPS and model.module == "core_v1":
+            schema = Map(quantity.as_text)
         found[name.removesuffix("_")] = [schema] if "List[" in hint else schema
     return found
 
@@ -96,6 +100,8 @@ def conform(value: Any, schema: Any, findings: Findings, *, strict: bool) -> Any
             schema = fields(schema)
         if schema is object:
             return value
+        if schema is quantity.as_text:
+            return quantity.as_text(value)
         if isinstance(schema, list):
             if not isinstance(value, list):
                 return wrong(path, "a list", value)

@@ -4,8 +4,9 @@ import json
 import os
 import subprocess
 
+import pytest
 from kit import build
-from kit.admission import assign, constraint, of_kind, owners, template, validating
+from kit.admission import assign, constraint, of_kind, owners, rules, template, validating
 from kit.driver import NETLAB, manifest, netlab
 
 from netlab.objects import yamlfile
@@ -30,6 +31,25 @@ def test_files_are_audited_with_their_workloads_pods_and_their_lines():
 def test_mutation_comes_first():
     text = manifest(*owners(), assign("metadata.labels.owner", "shop"), build.pod("bare"))
     assert netlab("audit", "-", stdin=text).stdout == "no violations\n"
+
+
+def test_a_cel_policy_sees_a_whole_request():
+    policy = validating("!request.dryRun && request.requestKind.kind == 'Pod' && request.operation == 'CREATE'")
+    assert netlab("audit", "-", stdin=manifest(*policy, OWNED)).stdout == "no violations\n"
+
+
+@pytest.mark.parametrize(
+    ("objects", "warning"),
+    [
+        (owners("pods"), "'pods' matches nothing; did you mean 'Pod'?"),
+        (owners("Deployment"), "'Deployment' matches nothing in these groups; its own is 'apps'"),
+        (validating("true", matchConstraints=rules("Pod")), "'Pod' matches nothing; did you mean 'pods'?"),
+        ([template(), constraint(match=of_kind("Service", group="serving.knative.dev"))], ""),
+    ],
+)
+def test_a_match_that_can_never_hold_is_warned_of(objects, warning):
+    said = netlab("audit", "-", stdin=manifest(*objects)).stderr
+    assert warning in said if warning else not said
 
 
 def test_no_root_is_needed():

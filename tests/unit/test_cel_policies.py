@@ -92,6 +92,13 @@ def test_an_error_follows_the_policys_own_failure_policy(server):
     assert error in server.apply(*validating("object.spec.missing", failurePolicy="Ignore"), POD)[0]
 
 
+@pytest.mark.parametrize(("number", "text"), [(1, "1"), (0.5, "500m"), (0, "0"), (2000, "2k"), (1048576, "1048576")])
+def test_a_bare_number_is_a_quantity_in_text(server, number, text):
+    cpu = "object.spec.containers[0].resources.limits.cpu"
+    policy = validating(f"{cpu} == '{text}' && quantity({cpu}).isLessThan(quantity('1G'))")
+    assert said(server, *policy, build.pod("web", container={"resources": {"limits": {"cpu": number}}})) is None
+
+
 def test_params(server):
     def policy(**reference):
         check = {

@@ -246,3 +246,8 @@ def test_a_mutation_that_does_not_fit_refuses_the_object(server):
     assert "Assign assign: its location expects a mapping" in str(denial(server, assign("spec.containers.a", 1), POD))
     with pytest.raises(NetlabError, match="hostNetwork: must be true or false"):
         server.apply(assign("spec.hostNetwork", "yes"), POD)
+
+
+def test_a_mutation_of_a_field_that_does_not_exist_is_warned_of(server):
+    (warning,) = server.apply(assign("spec.containers[name: *].imagePulPolicy", "Always"), POD)
+    assert "a mutation set spec.containers[0].imagePulPolicy: unknown field; did you mean 'imagePullPolicy'" in warning

@@ -86,6 +86,8 @@ def test_v1_with_a_lib(sandbox):
         (rego("violation[x] {\n x := = }"), "rego: line 3: expecting expression"),
         (rego("violation[1] {\n y > 1 }"), "rego: line 3: use of undefined variable `y`"),
         (rego("violation[1] { input.x\n lowr(1) }"), "line 3: the function lowr .* did you mean 'lower'"),
+        (rego('violation[1] {\n startswith("a") }'), "line 3: startswith takes 2 arguments, not 1"),
+        (rego("f(x) { x }\nviolation[1] { f(1, 2, 3) }"), "line 3: f takes 1 argument, not 3"),
         (rego("violation[1] { http.send({}) }"), "line 2: netlab does not enforce http.send"),
         (rego("violation[1] { data.secrets }"), "only data.inventory and data.lib"),
         (rego("f(x) { g(x) }\ng(x) { f(x) }\nviolation[1] { f(1) }"), "is recursive"),

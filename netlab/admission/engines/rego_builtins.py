@@ -104,6 +104,11 @@ def replacement(name: str) -> str:
     return f"data.{_PACKAGE}.{_own(name)}" if name in _DEFINITIONS else ""
 
 
+def arity(name: str) -> int | None:
+    """Known only for those that are wrapped."""
+    return _DEFINITIONS[name][0].partition(")")[0].count(",") + 1 if name in _DEFINITIONS else None
+
+
 @cache
 def names() -> set[str]:
     listed = regorus.Engine().eval_query("opa.runtime().builtins")["result"][0]["expressions"][0]["value"]

@@ -35,6 +35,11 @@ def _name(expression: Obj) -> Name:
     return (node["value"],) if kind == "Var" else ("*",)
 
 
+def _head(rule: Obj) -> Obj:
+    head: Obj = next(iter(rule["head"].values())) if "head" in rule else rule
+    return head
+
+
 @dataclass
 class Module:
     path: FieldPath
@@ -50,12 +55,7 @@ class Module:
 
     @cached_property
     def rules(self) -> list[tuple[Name, Obj]]:
-        heads = (
-            (next(iter(rule["head"].values())) if "head" in rule else rule, rule)
-            for one in self.tree["rules"]
-            for rule in one.values()
-        )
-        return [(_name(head["refr"]), rule) for head, rule in heads]
+        return [(_name(_head(rule)["refr"]), rule) for one in self.tree["rules"] for rule in one.values()]
 
     @cached_property
     def _scope(self) -> dict[str, Name]:
@@ -124,7 +124,7 @@ def check(modules: list[Module]) -> None:
     for lib in libs:
         if lib.package[0] != "lib":
             raise lib.problem(lib.tree["package"], "the package of a lib must be under lib, such as lib.helpers")
-    defined = {("data", *module.package, *name) for module in modules for name, _ in module.rules}
+    defined = {("data", *module.package, *name): _head(rule) for module in modules for name, rule in module.rules}
     calls: dict[Name, dict[Name, tuple[Module, Obj]]] = defaultdict(dict)
     for module in modules:
         for reference in _nodes(module.tree, "RefDot"):
@@ -139,6 +139,7 @@ def check(modules: list[Module]) -> None:
                 callee = module.in_full(_name(call["fcn"]))
                 if callee in defined:
                     calls["data", *module.package, *name][callee] = module, call
+                    _check_arguments(module, call, callee[-1], len(defined[callee].get("args", ())))
                 else:
                     _check_builtin(module, call, ".".join(_name(call["fcn"])))
     try:
@@ -155,3 +156,10 @@ def _check_builtin(module: Module, call: Obj, name: str) -> None:
     if name not in rego_builtins.names():
         near = suggestion(name, [*rego_builtins.names(), *(".".join(one) for one, _ in module.rules)])
         raise module.problem(call, f"the function {name} is not defined, or is one of OPA's that netlab lacks{near}")
+    _check_arguments(module, call, name, rego_builtins.arity(name))
+
+
+def _check_arguments(module: Module, call: Obj, name: str, wanted: int | None) -> None:
+    # One more is the old way to name the result.
+    if wanted and len(call["params"]) not in (wanted, wanted + 1):
+        raise module.problem(call, f"{name} takes {wanted} argument{'s' * (wanted > 1)}, not {len(call['params'])}")
