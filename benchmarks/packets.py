@@ -12,7 +12,7 @@ from kit.driver import NETLAB, Driver, manifest
 from measures import HERE, Comparison
 
 PORT, IPERF_PORT = 7000, 7001
-SERVICES, PROXIED_SERVICES = 10_000, 1_000  # a real API server takes minutes to store 10,000
+SERVICES = 10_000
 _ONE_CORE = ["taskset", "-c", "0"]  # both ends: waking another core costs more than the path does
 
 
@@ -113,9 +113,7 @@ def kube_proxy():
     for mode in ("nftables", "iptables"):
         with ExitStack() as stack:
             network, found = _by_hand(stack, "vxlan")
-            through = partial(
-                found.connect, stack.enter_context(peers.kube_proxy(network, mode, PROXIED_SERVICES, PORT))
-            )
+            through = partial(found.connect, stack.enter_context(peers.kube_proxy(network, mode, SERVICES, PORT)))
             yield Comparison(
-                f"connect, 1,000 Services, real kube-proxy, `{mode}`", "µs", through, "direct", found.connect, 3
+                f"connect, 10,000 Services, real kube-proxy, `{mode}`", "µs", through, "direct", found.connect, 3
             )

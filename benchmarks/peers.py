@@ -14,7 +14,7 @@ from measures import HERE
 from netlab.kernel import conntrack, netns
 from netlab.kernel.netns import Namespaces
 
-_PROXY_SECONDS = 90
+_PROXY_SECONDS = 600  # it takes minutes to load 10,000 Services into nftables
 
 
 def mininet(switches, hosts, *more):
