@@ -63,12 +63,12 @@ class PolicyMaps:
 
     def _fill(self, rule_set: RuleSet, universe: Universe) -> bool:
         """Whether it fits. If not, nothing is written."""
-        # A set in force changes here only for identities that no address has yet, or has any more.
         if rule_set not in self._sets:
             self._sets[rule_set] = _Written(next(self._numbers))
         written = self._sets[rule_set]
         if written.universe is universe:
             return True
+        # A set in force changes here only for identities that no address has yet, or has any more.
         written.universe = None
         wanted = {
             _key(written.number, match): layout.PolicyEntry(

@@ -101,7 +101,7 @@ def conform(value: Any, schema: Any, findings: Findings, *, strict: bool) -> Any
         if schema is object:
             return value
         if schema is quantity.as_text:
-            return quantity.as_text(value)
+            return quantity.as_text(visit(value, QUANTITY, path))
         if isinstance(schema, list):
             if not isinstance(value, list):
                 return wrong(path, "a list", value)

@@ -99,6 +99,11 @@ def test_a_bare_number_is_a_quantity_in_text(server, number, text):
     assert said(server, *policy, build.pod("web", container={"resources": {"limits": {"cpu": number}}})) is None
 
 
+def test_a_quantity_of_another_type_is_refused(server):
+    with pytest.raises(NetlabError, match=r"sizeLimit: must be text .* not a list"):
+        server.apply(build.pod("web", volumes=[{"name": "scratch", "emptyDir": {"sizeLimit": [1]}}]))
+
+
 def test_params(server):
     def policy(**reference):
         check = {
